@@ -1,0 +1,58 @@
+BIN := .venv/bin
+READY := .venv/.ready
+CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
+UV = $(firstword $(wildcard $(BIN)/uv) $(shell command -v uv) $(BIN)/uv)
+PEERS := .venv-peers
+
+.PHONY: setup run test lab lint proofs bench rates experiment notebooks lock
+
+setup: $(READY)
+
+# uv may be unable to fetch a Python, so conda is tried after it.
+$(READY): requirements.txt pyproject.toml
+	@test -x $(BIN)/python \
+	  || { command -v uv >/dev/null && uv venv --quiet --python 3.12 .venv; } \
+	  || { test -n "$(CONDA)" && $(CONDA) create --yes --quiet --prefix "$(CURDIR)/.venv" \
+	       --override-channels --channel conda-forge python=3.12 uv; } \
+	  || { echo "Python 3.12 is needed. Install uv (pip install uv), micromamba or conda, and run make again."; exit 1; }
+	$(UV) pip install --quiet --compile-bytecode --python $(BIN)/python --editable ".[dev]"
+	@touch $@
+
+run: $(READY)
+	$(BIN)/show-your-work run $(ARGS)
+
+test: $(READY)
+	$(BIN)/pytest -n 2 $(ARGS)
+
+lab: $(READY)
+	$(BIN)/jupyter lab notebooks $(ARGS)
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# PyTorch, PEFT and TRL are peers to compare with, and stay out of the project's environment.
+$(PEERS)/.ready: benchmarks/peers.txt
+	python3 -m venv $(PEERS)
+	$(PEERS)/bin/pip install --quiet --requirement benchmarks/peers.txt
+	@touch $@
+
+proofs: $(READY) $(PEERS)/.ready
+	UV=$(abspath $(UV)) $(BIN)/pytest -m slow $(ARGS)
+
+bench: $(READY) $(PEERS)/.ready
+	$(BIN)/python -m benchmarks.step $(ARGS)
+
+rates: $(READY)
+	$(BIN)/python -m benchmarks.rates $(CASES) $(ARGS)
+
+experiment: $(READY)
+	$(BIN)/python -m benchmarks.experiment $(ARGS)
+
+notebooks: $(READY)
+	$(BIN)/python -m benchmarks.refresh_notebooks $(ARGS)
+
+lock: $(READY)
+	$(UV) pip compile --quiet --universal --python-version 3.12 --no-annotate \
+	  --custom-compile-command "make lock" requirements.in --output-file requirements.txt

@@ -1,0 +1,24 @@
+# SmolLM2-135M on a CPU, with generated problems: no key, no data download, no accelerator.
+profile: laptop
+model: HuggingFaceTB/SmolLM2-135M-Instruct
+data: generated
+difficulties: [1]
+prompt_count: 1000
+heldout_count: 240
+template: "{question}"
+worked_example: true
+max_prompt_tokens: 160
+max_new_tokens: 48
+eval_max_new_tokens: 96
+eval_batch: 48
+prompts_per_step: 4
+steps: 40
+lora_rank: 16
+lora_alpha: 32
+learning_rate: 2.0e-4
+warmup_steps: 3
+max_grad_norm: 1.0
+remat: false
+logit_chunk: 64
+checkpoint_every: 10
+reward_profile: short

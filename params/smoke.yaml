@@ -1,0 +1,22 @@
+# A tiny random Gemma 2 on eight virtual devices. It learns nothing, and runs every line that `kaggle` does.
+profile: smoke
+model: tiny-gemma2
+mesh_fsdp: 2
+mesh_tp: 4
+data: generated
+difficulties: [1]
+prompt_count: 16
+heldout_count: 4
+template: "{question}"
+max_prompt_tokens: 192
+max_new_tokens: 16
+eval_batch: 2
+prompts_per_step: 2
+steps: 4
+lora_rank: 4
+lora_alpha: 8
+learning_rate: 1.0e-2
+warmup_steps: 1
+logit_chunk: 16
+checkpoint_every: 2
+reward_profile: smoke

@@ -1,0 +1,1 @@
+"""The tested parts behind the Show Your Work notebooks."""

@@ -1,0 +1,183 @@
+"""The `show-your-work` command. Each command imports what it needs, so that only some start JAX."""
+
+import contextlib
+import itertools
+import json
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from pydantic import ValidationError
+
+from support import assets
+from support.errors import UserError, explain
+from support.quiet import quieten
+from support.records import Group, Prompt
+from support.settings import Settings, load_settings
+
+SCORE_BATCH = 256
+
+app = typer.Typer(
+    help="Teach a small model to reason in the open.", no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
+)
+
+Profile = Annotated[str, typer.Option(help="A profile's name, or a YAML file of settings.")]
+Sets = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change one setting.")]
+JudgeName = Annotated[str | None, typer.Option(help="none, local, gemini or openai.")]
+RewardDir = Annotated[str | None, typer.Option(metavar="DIR", help="Holds reward.py, rubric.md and config.yaml.")]
+CacheFile = Annotated[Path | None, typer.Option(help="Keep verdicts and spending in this SQLite file.")]
+RunDir = Annotated[Path, typer.Argument(help="A run's folder.")]
+
+
+def _pairs(items: list[str] | None) -> dict[str, Any]:
+    for item in items or []:
+        if "=" not in item:
+            raise UserError(f"{item!r} should be written KEY=VALUE.")
+    return {key.strip(): value for key, _, value in (item.partition("=") for item in items or [])}
+
+
+def _reward_settings(judge: str | None, reward: str | None, sets: list[str] | None) -> Settings:
+    given = {name: value for name, value in {"judge": judge, "reward_dir": reward}.items() if value}
+    return load_settings("laptop", {"reward_profile": "", "judge": "none"} | _pairs(sets) | given)
+
+
+@app.command()
+def run(
+    profile: Profile = "laptop",
+    sets: Sets = None,
+    out: Annotated[str | None, typer.Option(metavar="DIR", help="The run folder. Default: outputs/PROFILE.")] = None,
+) -> None:
+    """Execute notebooks 01 to 06. The same command on the same folder resumes."""
+    from support.series import run_series
+
+    overrides = _pairs(sets) | ({"run_dir": out} if out else {})
+    run_series(overrides.pop("profile", profile), overrides)
+
+
+@app.command()
+def score(file: Path, judge: JudgeName = None, reward: RewardDir = None, cache: CacheFile = None, sets: Sets = None) -> None:
+    """Score the groups in a JSON Lines file, and print one result for each."""
+    from support.data.tables import read_json_rows
+    from support.reward.setup import local_scorer
+
+    groups, output = [], sys.stdout
+    for where, row in read_json_rows(file):
+        try:
+            groups.append(Group.model_validate(row))
+        except ValidationError as error:
+            raise UserError(f"{file}, {where}: {explain(error)}.") from None
+    with contextlib.redirect_stdout(sys.stderr):  # A print in the user's rules must not land among the results.
+        scorer = local_scorer(_reward_settings(judge, reward, sets), cache)
+        for batch in itertools.batched(groups, SCORE_BATCH):
+            output.writelines(result.model_dump_json() + "\n" for result in scorer.score(batch))
+
+
+@app.command()
+def serve(
+    port: Annotated[int, typer.Option(min=0, max=65535)] = 8000,
+    host: Annotated[str, typer.Option(help="Any address but loopback needs REWARD_TOKEN.")] = "127.0.0.1",
+    judge: JudgeName = None,
+    reward: RewardDir = None,
+    cache: CacheFile = None,
+    sets: Sets = None,
+) -> None:
+    """Serve the reward over HTTP. Edits to its files apply from the next request."""
+    from support.reward import service, setup
+
+    token = service.token_for(host)
+    service.serve(setup.local_scorer(_reward_settings(judge, reward, sets), cache), host, port, token)
+
+
+@app.command()
+def prompts(
+    file: Annotated[str, typer.Argument(help="CSV, TSV, xlsx, JSON, JSON Lines, Parquet, or hf:OWNER/NAME.")],
+    column: Annotated[list[str] | None, typer.Option(metavar="FIELD=NAME", help="Name a field's column.")] = None,
+) -> None:
+    """Print a file of prompts as it was understood."""
+    from support.data.own_prompts import read_prompts
+
+    found = read_prompts(file, _pairs(column))
+    for _, prompt in found.rows:
+        print(prompt.model_dump_json(exclude_none=True))
+    if found.unused_columns:
+        print(f"Columns not used: {', '.join(found.unused_columns)}", file=sys.stderr)
+
+
+@app.command()
+def init(folder: Path) -> None:
+    """Copy the notebooks and params into a folder. Commands run from there use the copy."""
+    assets.copy_to(folder)
+    print(f"Copied notebooks/ and params/ to {folder}.")
+
+
+@app.command()
+def ask(question: str, out: Annotated[Path, typer.Option(help="The run folder.")] = Path("outputs/laptop")) -> None:
+    """Put a question to the base model and to the trained one."""
+    from support.evaluation.answering import answer_with_both
+    from support.model.loading import load_policy
+    from support.run_folder import RunFolder
+    from support.training.checkpoints import load_adapters, require_checkpoint
+
+    folder = RunFolder.read(out)
+    require_checkpoint(folder)
+    if not question.strip():
+        raise UserError("The question is empty.")
+    policy = load_policy(folder.settings)
+    (item,) = answer_with_both(policy, load_adapters(folder, policy.network), [Prompt(prompt=question)], folder.settings)
+    for name, completion in (("Base", item.base), ("Trained", item.trained)):
+        printable = "".join(each for each in completion.text if each.isprintable() or each in "\n\t")
+        print(f"{name}{' (cut off)' * completion.truncated}:\n{printable}\n")
+
+
+@app.command()
+def replay(folder: RunDir, reward: RewardDir = None) -> None:
+    """Score a run's rollouts under edited rules, and print the groups whose ranking changes."""
+    from support.reward import replay, setup
+    from support.run_folder import RunFolder
+
+    stored = RunFolder.read(folder)
+    settings = stored.settings.model_copy(update={"reward_dir": reward} if reward else {})
+    scorer = setup.local_scorer(settings, stored.judge_cache)
+    total = reordered = dropped = 0
+    for group in replay.replay(stored.rollouts(), scorer):
+        total, reordered, dropped = total + 1, reordered + group.reordered, dropped + bool(group.dropped)
+        if group.reordered or group.dropped:
+            print(json.dumps(asdict(group)))
+    calls = scorer.judge.usage.calls if scorer.judge else 0
+    print(f"{reordered} of {total} groups changed order, {dropped} were dropped; {calls} judge calls.", file=sys.stderr)
+
+
+@app.command()
+def calibrate(
+    file: Path,
+    steps: Annotated[bool, typer.Option("--steps", help="The file holds labelled steps, not pairs.")] = False,
+    limit: Annotated[int, typer.Option(min=0, help="Use a seeded sample of this many rows.")] = 0,
+    judge: JudgeName = None,
+    reward: RewardDir = None,
+    cache: CacheFile = None,
+    sets: Sets = None,
+) -> None:
+    """Measure a judge against labelled pairs, or the step labels against labelled steps."""
+    from support.evaluation import calibration
+    from support.reward.setup import local_scorer
+
+    scorer = local_scorer(_reward_settings(judge, reward, [*(sets or []), "credit=thought"]), cache)
+    if steps:
+        shares = calibration.calibrate_steps(scorer, calibration.read_cases(file, calibration.LabelledSteps, limit))
+    elif scorer.judge:
+        pairs = calibration.read_cases(file, calibration.Preference, limit)
+        shares = calibration.calibrate_judge(scorer.judge, scorer.rules.current()[0].rubric, pairs)
+    else:
+        raise UserError("Name the judge to calibrate with --judge.")
+    for name, share in shares.items():
+        print(f"{name}: " + (f"{share.value:.1%} of {share.n} ({share.low:.1%} to {share.high:.1%})" if share.n else "no cases"))
+
+
+def main() -> None:
+    quieten()
+    try:
+        app()
+    except UserError as error:
+        sys.exit(str(error))

@@ -1,0 +1,1 @@
+"""Prompts: public sources, generated problems, your own files, and the mix."""

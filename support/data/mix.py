@@ -1,0 +1,148 @@
+"""Choose a run's training and held-out prompts: seeded, de-duplicated and measured in tokens."""
+
+import functools
+import random
+import re
+import unicodedata
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from support.data import problems
+from support.data.own_prompts import read_prompts
+from support.data.sources import SOURCES, read_source
+from support.errors import UserError
+from support.records import Prompt
+from support.settings import DataSettings
+
+# For each domain, its source and its share of the open-ended or of the verifiable prompts.
+OPEN_ENDED = {
+    "creative writing": ("Dolly", 17),
+    "ideation": ("Dolly", 30),
+    "summaries": ("Dolly", 10),
+    "questions": ("Dolly", 30),
+    "paper summaries": ("SciTLDR", 13),
+}
+VERIFIABLE = {"maths": ("GSM8K", 60), "science": ("ARC", 40)}
+WITH_MATH = {"maths": ("GSM8K", 45), "science": ("ARC", 35), "competition maths": ("MATH", 20)}
+OWN_HELDOUT_SHARE = 0.2
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    source: str
+    reason: str
+    where: str = ""
+
+
+@dataclass
+class Mix:
+    train: list[Prompt] = field(default_factory=list)
+    heldout: list[Prompt] = field(default_factory=list)
+    left_out: list[LeftOut] = field(default_factory=list)
+    licences: dict[str, str] = field(default_factory=dict)
+
+
+def same_question_key(prompt: Prompt) -> str:
+    """Case, spacing and sentence punctuation do not make a new question. Signs and decimal points do."""
+    text = unicodedata.normalize("NFKC", prompt.prompt).casefold()
+    return " ".join(re.sub(r"""[?"'“”‘’]|(?<!\d)!|[.,;:](?!\d)""", " ", text).split())
+
+
+class _Chooser:
+    """Takes prompts in turn, passing over those that are too long or were taken before."""
+
+    def __init__(self, mix: Mix, count_tokens: Callable[[Prompt], int], limit: int) -> None:
+        self._mix, self._count_tokens, self._limit = mix, count_tokens, limit
+        self._taken: set[str] = set()
+
+    def take(self, source: str, rows: Iterable[tuple[str, Prompt]], count: int | None = None) -> list[Prompt]:
+        chosen: list[Prompt] = []
+        candidates = iter(rows)
+        while len(chosen) != count and (row := next(candidates, None)):
+            where, prompt = row
+            # A public stem with other options is the same question. In a user's file it is meant to differ.
+            key = same_question_key(prompt) + (str(prompt.choices) if where and prompt.choices else "")
+            if key in self._taken:
+                self._mix.left_out.append(LeftOut(source, "duplicate", where))
+            elif self._count_tokens(prompt) > self._limit:
+                self._mix.left_out.append(LeftOut(source, f"over max_prompt_tokens ({self._limit})", where))
+            else:
+                self._taken.add(key)
+                chosen.append(prompt)
+        if count is not None and len(chosen) < count:
+            raise UserError(
+                f"{source} has only {len(chosen)} usable prompts, and {count} are needed. Prompts are never "
+                "repeated: lower prompt_count or heldout_count, or raise max_prompt_tokens."
+            )
+        return chosen
+
+
+def build_mix(settings: DataSettings, count_tokens: Callable[[Prompt], int]) -> Mix:
+    mix = Mix()
+    chooser = _Chooser(mix, count_tokens, settings.max_prompt_tokens)
+    train_count, heldout_count = settings.prompt_count, settings.heldout_count
+    if settings.prompts_file:
+        _add_own(mix, chooser, settings)
+        train_count = settings.mix_in
+        heldout_count = min(heldout_count, round(len(mix.heldout) * train_count / len(mix.train)))
+    if train_count:
+        add = _add_public if settings.data == "mix" else _add_generated
+        add(mix, chooser, settings, train_count, heldout_count)
+    for prompts in (mix.train, mix.heldout):
+        random.Random(settings.seed).shuffle(prompts)
+    return mix
+
+
+def _add_own(mix: Mix, chooser: _Chooser, settings: DataSettings) -> None:
+    name, found = settings.prompts_file, read_prompts(settings.prompts_file, settings.prompt_columns)
+    mix.left_out += [LeftOut(name, "column not used", column) for column in found.unused_columns]
+    prompts = chooser.take(name, found.rows)
+    if len(prompts) < 2:
+        raise UserError(
+            f"{name} has {len(prompts)} distinct prompts within max_prompt_tokens ({settings.max_prompt_tokens}). "
+            "At least two are needed: one to train on and one to hold out."
+        )
+    random.Random(settings.seed).shuffle(prompts)
+    held = min(settings.heldout_count, max(1, int(OWN_HELDOUT_SHARE * len(prompts))))
+    mix.heldout, mix.train = prompts[:held], prompts[held:]
+    mix.licences[name] = "your own terms"
+
+
+def _add_generated(mix: Mix, chooser: _Chooser, settings: DataSettings, train: int, heldout: int) -> None:
+    for target, count, held_out in ((mix.heldout, heldout, True), (mix.train, train, False)):
+        # The held-out problems ignore the seed, so that runs can be compared on them.
+        made = problems.generate(count, settings.difficulties, 0 if held_out else settings.seed, held_out) if count else []
+        target += chooser.take("The generator", (("", prompt) for prompt in made), count)
+    mix.licences["generated"] = "made here"
+
+
+def apportion(total: int, weights: dict[str, float]) -> dict[str, int]:
+    """Whole numbers that add up to `total`, by largest remainder."""
+    exact = {name: total * weight / sum(weights.values()) for name, weight in weights.items()}
+    rounded_up = sorted(exact, key=lambda name: -(exact[name] % 1))[: total - sum(map(int, exact.values()))]
+    return {name: int(value) + (name in rounded_up) for name, value in exact.items()}
+
+
+def _add_public(mix: Mix, chooser: _Chooser, settings: DataSettings, train: int, heldout: int) -> None:
+    @functools.cache
+    def pools(name: str, split: str) -> dict[str | None, list[Prompt]]:
+        rows, by_domain = read_source(SOURCES[name], split, settings.sources_dir), dict[str | None, list[Prompt]]()
+        mix.left_out += [LeftOut(name, "category not in the mix, or no single key")] * rows.count(None)
+        mix.licences[f"{name} ({SOURCES[name].hub_id})"] = SOURCES[name].licence
+        # Sorted first, so that the order of a source's rows does not change the mix.
+        for prompt in sorted(filter(None, rows), key=Prompt.model_dump_json):
+            by_domain.setdefault(prompt.domain, []).append(prompt)
+        for domain, pool in by_domain.items():
+            random.Random(f"{settings.seed} {domain}").shuffle(pool)
+        return by_domain
+
+    verifiable = WITH_MATH if settings.include_math else VERIFIABLE
+    for target, total in ((mix.heldout, heldout), (mix.train, train)):
+        open_ended = round(total * settings.open_ended_share)
+        for domains, count in ((OPEN_ENDED, open_ended), (verifiable, total - open_ended)):
+            for domain, wanted in apportion(count, {domain: share for domain, (_, share) in domains.items()}).items():
+                if wanted:
+                    name = domains[domain][0]
+                    split = (target is mix.heldout and SOURCES[name].heldout_split) or "train"
+                    pool = pools(name, split).get(domain, [])
+                    target += chooser.take(f"{name} ({domain})", (("", pool.pop()) for _ in range(len(pool))), wanted)

@@ -1,0 +1,60 @@
+"""Store a run's prompts, or build them if a later notebook is run first."""
+
+import hashlib
+from collections import Counter
+from dataclasses import asdict
+
+from support.data.mix import Mix, build_mix
+from support.judge.client import make_judge
+from support.judge.criteria import with_criteria
+from support.model.chat import Chat
+from support.records import Prompt
+from support.run_folder import RunFolder
+from support.settings import DataSettings
+from support.storage import write_whole
+
+
+def _recipe(run: RunFolder) -> dict:
+    return run.settings.model_dump(mode="json", include=set(DataSettings.model_fields))
+
+
+def _write(run: RunFolder, split: str, prompts: list[Prompt]) -> None:
+    lines = (prompt.model_dump_json(exclude_none=True) + "\n" for prompt in prompts)
+    write_whole(run.path / "prompts" / f"{split}.jsonl", "".join(lines))
+
+
+def save_mix(run: RunFolder, mix: Mix) -> None:
+    content = "\n".join(prompt.model_dump_json(exclude_none=True) for prompt in mix.train + mix.heldout)
+    run.pin("data", hashlib.sha256(content.encode()).hexdigest()[:16])
+    if run.has_started:
+        return
+    _write(run, "train", mix.train)
+    _write(run, "heldout", mix.heldout)
+    left_out = [asdict(item) | {"count": count} for item, count in Counter(mix.left_out).items()]
+    run.note(data={"recipe": _recipe(run), "licences": mix.licences, "left_out": left_out, "has_criteria": False})
+
+
+def ensure_prompts(run: RunFolder) -> tuple[list[Prompt], list[Prompt]]:
+    """Training and held-out prompts."""
+    stale = run.manifest.get("data", {}).get("recipe") != _recipe(run) or run.settings.prompts_file
+    if stale and not run.has_started and not _criteria_written(run):
+        chat = Chat.for_policy(run.settings)
+        save_mix(run, build_mix(run.settings, lambda prompt: len(chat.ask(prompt))))
+    return run.prompts("train"), run.prompts("heldout")
+
+
+def _criteria_written(run: RunFolder) -> bool:
+    data = run.manifest.get("data", {})
+    return data.get("recipe") == _recipe(run) and data["has_criteria"]
+
+
+def ensure_criteria(run: RunFolder) -> float:
+    """With `write_criteria`, add the judge's criteria to the training prompts. Returns what that cost."""
+    train, _ = ensure_prompts(run)
+    if not run.settings.write_criteria or _criteria_written(run):
+        return 0
+    judge = make_judge(run.settings, run.judge_cache)
+    assert judge
+    _write(run, "train", with_criteria(train, judge))
+    run.note(data=run.manifest["data"] | {"has_criteria": True})
+    return judge.usage.dollars

@@ -1,0 +1,85 @@
+"""Word problems of graded difficulty, with their worked solutions. Difficulty is the number of operations."""
+
+import hashlib
+import random
+import re
+from collections.abc import Sequence
+
+from support.errors import UserError
+from support.records import Prompt
+
+DOMAIN = "word problems"
+HELDOUT_ONE_IN = 4
+
+_NAMES = ["Ann", "Ben", "Carla", "Dev", "Elif", "Femi", "Gus", "Hana", "Ivan", "Jo", "Kai", "Lena", "Mo", "Nina"]
+_THINGS = ["pens", "apples", "stamps", "marbles", "cards", "books", "coins", "beads", "eggs", "stickers", "plums"]
+_EVENTS = {
+    "+": [
+        "{name} buys {n} more.",
+        "A friend gives {name} {n} more {things}.",
+        "{name} finds another {n} {things}.",
+        "{name} wins {n} {things} in a game.",
+    ],
+    "-": [
+        "{name} gives away {n} of them.",
+        "{name} loses {n} {things}.",
+        "{name} sells {n} of the {things}.",
+        "A friend takes {n} of them.",
+    ],
+}
+_OPENINGS = {
+    "*": [
+        "{name} has {a} boxes with {b} {things} in each.",
+        "{name} buys {a} packs of {b} {things}.",
+        "{name} collects {b} {things} a day for {a} days.",
+    ],
+    "/": [
+        "{name} splits {a} {things} into {b} equal piles and keeps one pile.",
+        "{a} {things} are shared equally among {b} children, and {name} is one of them.",
+    ],
+}
+_QUESTIONS = ["How many {things} does {name} have now?", "How many {things} does {name} end up with?"]
+
+
+def make_problem(rng: random.Random, difficulty: int) -> Prompt:
+    cast = {"name": rng.choice(_NAMES), "things": rng.choice(_THINGS)}
+    opening = rng.choices(["+", "*", "/"], [6, 3, 1])[0]
+    sums = []
+    if opening == "+":
+        total = rng.randint(5, 30)
+        story = ["{name} has {a} {things}.".format(a=total, **cast)]
+    else:
+        count, size = rng.randint(2, 9), rng.randint(2, 12)
+        a, b, total = (count, size, count * size) if opening == "*" else (count * size, count, size)
+        story = [rng.choice(_OPENINGS[opening]).format(a=a, b=b, **cast)]
+        sums.append(f"{a} {opening} {b} = {total}")
+    while len(sums) < difficulty:
+        sign = rng.choice("+-") if total > 3 else "+"
+        n = rng.randint(2, 20 if sign == "+" else min(20, total - 1))
+        after = total + n if sign == "+" else total - n
+        story.append(rng.choice(_EVENTS[sign]).format(n=n, **cast))
+        sums.append(f"{total} {sign} {n} = {after}")
+        total = after
+    text = " ".join([*story, rng.choice(_QUESTIONS).format(**cast)])
+    return Prompt(prompt=text, answer=str(total), reference="\n".join(sums), domain=DOMAIN, difficulty=difficulty)
+
+
+def operands(prompt: Prompt) -> tuple[int, ...]:
+    return tuple(sorted(map(int, re.findall(r"\d+", prompt.prompt))))
+
+
+def is_held_out(prompt: Prompt) -> bool:
+    """Decided by the numbers alone, so no rewording, reordering or seed moves a problem across the split."""
+    return hashlib.sha256(str(operands(prompt)).encode()).digest()[0] % HELDOUT_ONE_IN == 0
+
+
+def generate(count: int, difficulties: Sequence[int], seed: int, held_out: bool) -> list[Prompt]:
+    """Distinct problems, taking the difficulties in turn."""
+    rng, found = random.Random(f"{seed} {held_out}"), dict[str, Prompt]()
+    for _ in range(200 * count):
+        problem = make_problem(rng, difficulties[len(found) % len(difficulties)])
+        if is_held_out(problem) == held_out:
+            found[problem.prompt] = problem
+        if len(found) == count:
+            return list(found.values())
+    raise UserError(f"There are not {count} distinct problems of these difficulties. Ask for fewer.")

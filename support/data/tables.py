@@ -1,0 +1,209 @@
+"""Read a user's table into rows of cells, with every value as it was typed."""
+
+import csv
+import datetime
+import io
+import json
+import re
+import zipfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from support.errors import UserError
+
+MAX_FILE_BYTES = 200 << 20
+HEADER_WITHIN_ROWS = 30
+
+Row = tuple[str, dict[str, Any]]
+"""Where a row stands, in words, and its cells by column name."""
+Grid = list[tuple[int, list[Any]]]
+Recognise = Callable[[list[Any]], int]
+"""How many of a row's cells name known columns; 0 if none names the prompts."""
+
+
+class Unreadable(str):
+    """A cell whose typed value is lost. It holds the reason, and is an error only if its column is used."""
+
+
+def _check_size(path: Path) -> None:
+    if not path.is_file():
+        raise UserError(f"There is no file {path}.")
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise UserError(f"{path} is over the limit of {MAX_FILE_BYTES >> 20} MB.")
+
+
+def read_text(path: Path) -> str:
+    _check_size(path)
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise UserError(f'{path}, line {line}: this is not UTF-8 text. Save it as UTF-8 ("CSV UTF-8" in Excel).') from None
+    if "\0" in text:
+        raise UserError(f"{path}: this is not UTF-8 text. Save it as UTF-8.")
+    return text
+
+
+def read_table(path: Path, recognise: Recognise) -> list[Row]:
+    match path.suffix.lower():
+        case ".csv" | ".tsv" | ".txt":
+            return _under_header(path, _delimited(path, recognise), recognise)
+        case ".xlsx":
+            return _under_header(path, _sheet(path, recognise), recognise)
+        case ".json" | ".jsonl" | ".ndjson":
+            return read_json_rows(path)
+        case ".parquet":
+            return _parquet(path)
+    raise UserError(f"{path}: the name must end in .csv, .tsv, .xlsx, .json, .jsonl or .parquet.")
+
+
+def _best_header(grid: Grid, recognise: Recognise) -> tuple[int, int]:
+    """The number of known columns in the likeliest header, and its index."""
+    return max(((recognise(cells), i) for i, (_, cells) in enumerate(grid[:HEADER_WITHIN_ROWS])), key=lambda f: f[0], default=(0, 0))
+
+
+def _delimited(path: Path, recognise: Recognise) -> Grid:
+    text = read_text(path)
+    csv.field_size_limit(MAX_FILE_BYTES)
+
+    def header(delimiter: str) -> tuple[int, int]:
+        opening = csv.reader(io.StringIO(text[:100_000]), delimiter=delimiter, skipinitialspace=True)
+        grid = _without_blanks(list(enumerate(opening)))
+        known, index = _best_header(grid, recognise)
+        return known, len(grid[index][1]) if known else 0
+
+    # NUL is never in the text. It comes first so that a file of one column keeps its commas.
+    delimiter = max("\0,;\t|", key=header)
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
+    grid: Grid = []
+    try:
+        grid.extend(enumerate(reader, 1))
+    except csv.Error:
+        raise UserError(
+            f"{path}, row {len(grid) + 1}: a quotation mark is not closed, or text follows it. "
+            'Put the whole cell in quotes, and double any quote inside it ("").'
+        ) from None
+    return _without_blanks(grid)
+
+
+def _without_blanks(grid: Grid) -> Grid:
+    return [(number, cells) for number, cells in grid if any(cell.strip() for cell in cells)]
+
+
+def _sheet(path: Path, recognise: Recognise) -> Grid:
+    import openpyxl
+
+    _check_size(path)
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if sum(entry.file_size for entry in archive.infolist()) > MAX_FILE_BYTES:
+                raise UserError(f"{path} unpacks to more than the limit of {MAX_FILE_BYTES >> 20} MB.")
+        values, formulas = (openpyxl.load_workbook(path, data_only=computed) for computed in (True, False))
+    except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError) as error:
+        raise UserError(f"{path} cannot be read as an Excel workbook: {error}") from None
+    grids = {
+        sheet.title: _without_blanks(
+            [(row[0].row, [_cell(cell, formulas[sheet.title][cell.coordinate]) for cell in row]) for row in sheet.iter_rows()]
+        )
+        for sheet in values.worksheets
+    }
+    with_prompts = [title for title, grid in grids.items() if _best_header(grid, recognise)[0]]
+    if len(with_prompts) > 1:
+        raise UserError(f"{path} has prompts on several sheets ({', '.join(with_prompts)}). Put them on one.")
+    return grids[with_prompts[0] if with_prompts else values.worksheets[0].title]
+
+
+def _cell(cell: Any, formula: Any) -> str:
+    value, shown_as = cell.value, cell.number_format
+    if cell.data_type == "e" or (value is None and formula.data_type == "f" and cell.data_type == "n"):
+        return Unreadable("the cell holds a formula with an error or no stored value; save it from Excel, or type the value")
+    if isinstance(value, datetime.date | datetime.time | datetime.timedelta):
+        return Unreadable("Excel stored the cell as a date or time, as it does with 1/2; format it as Text and type it again")
+    if isinstance(value, bool):
+        return str(value).upper()
+    if isinstance(value, int | float):
+        if "%" in shown_as:
+            return f"{value * 100:.15g}%"
+        if "?/" in shown_as and value % 1:
+            return Unreadable("Excel stored the fraction as a decimal; format the cell as Text and type it again")
+        return f"{value:.15g}".zfill(len(shown_as) if re.fullmatch("0+", shown_as) else 0)
+    return "" if value is None else str(value).replace("_x000D_", "")
+
+
+def _under_header(path: Path, grid: Grid, recognise: Recognise) -> list[Row]:
+    known, index = _best_header(grid, recognise)
+    if not grid:
+        raise UserError(f"{path} is empty.")
+    if not known:
+        raise UserError(
+            f"{path}, row {grid[0][0]}: no column holds the prompts. The first row reads {str(grid[0][1])[:200]}. "
+            "Head one column `question`, or map it with prompt_columns (--column prompt=NAME)."
+        )
+    header = [cell.strip() for cell in grid[index][1]]
+    if repeated := [name for name in header if name and header.count(name) > 1]:
+        raise UserError(f"{path}, row {grid[index][0]}: two columns are headed {repeated[0]!r}. Rename one.")
+    width = max(position for position, name in enumerate(header, 1) if name)
+    rows = []
+    for number, cells in grid[index + 1 :]:
+        if any(cell.strip() for cell in cells[width:]):
+            raise UserError(
+                f"{path}, row {number}: there are more cells than headed columns. "
+                "Put a cell that holds the separator in quotes, or head the extra column."
+            )
+        if [cell.strip() for cell in cells] != header:  # Files joined end to end repeat their header.
+            names = (name or f"column {position}" for position, name in enumerate(header[:width], 1))
+            rows.append((f"row {number}", dict(zip(names, [*cells, *[""] * width], strict=False))))
+    return rows
+
+
+def read_json_rows(path: Path) -> list[Row]:
+    return parse_json_rows(read_text(path), str(path))
+
+
+def parse_json_rows(text: str, name: str) -> list[Row]:
+    """JSON Lines, an array, or an object around one array. Numbers stay text, so 1.50 keeps its zero."""
+    found = list(_json_values(text, name))
+    if len(found) == 1:
+        whole = found[0][1]
+        lists = [value for value in whole.values() if isinstance(value, list)] if isinstance(whole, dict) else []
+        if len(lists) == 1 and not {"prompt", "question"} & set(whole) and all(isinstance(v, dict) for v in lists[0]):
+            whole = lists[0]
+        if isinstance(whole, list):
+            found = [(f"item {number}", item) for number, item in enumerate(whole, 1)]
+    for where, value in found:
+        if not isinstance(value, dict | str):
+            raise UserError(f'{name}, {where}: expected an object such as {{"prompt": "..."}}.')
+    return [(where, {"prompt": value} if isinstance(value, str) else value) for where, value in found]
+
+
+def _json_values(text: str, name: str) -> Iterator[tuple[str, Any]]:
+    def distinct(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(dict(pairs)) < len(pairs):
+            raise UserError(f"{name}, line {line}: an object has the same key twice.")
+        return dict(pairs)
+
+    decoder = json.JSONDecoder(parse_float=str, parse_int=str, object_pairs_hook=distinct)
+    start = end = 0
+    line = 1
+    while opening := re.compile(r"[^\s\ufeff]").search(text, end):
+        line, start = line + text.count("\n", start, opening.start()), opening.start()
+        try:
+            value, end = decoder.raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            raise UserError(f"{name}, line {error.lineno}: this is not valid JSON ({error.msg}).") from None
+        except RecursionError:
+            raise UserError(f"{name}, line {line}: the JSON is nested too deeply.") from None
+        yield f"line {line}", value
+
+
+def _parquet(path: Path) -> list[Row]:
+    import pyarrow
+    import pyarrow.parquet
+
+    _check_size(path)
+    try:
+        rows = pyarrow.parquet.read_table(path).to_pylist()
+    except (pyarrow.ArrowException, OSError) as error:
+        raise UserError(f"{path} cannot be read as Parquet: {error}") from None
+    return [(f"row {number}", row) for number, row in enumerate(rows, 1)]

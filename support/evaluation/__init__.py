@@ -1,0 +1,1 @@
+"""What training did: held-out comparison, audit, plots and the report."""

@@ -1,0 +1,1 @@
+"""The judge: one call per group, validated and cached."""

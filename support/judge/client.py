@@ -1,0 +1,157 @@
+"""Ask a back end politely: cached, rate-limited, retried, and within a spending cap."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import tenacity
+
+from support.clock import Clock
+from support.errors import StopRun
+from support.judge.cache import VerdictCache
+from support.judge.request import Backend, Passing, Reply, Request, Unrated
+from support.settings import JudgeSettings, Settings
+
+CHARS_PER_TOKEN = 3
+LONGEST_WAIT_SECONDS = 600
+
+
+@dataclass
+class Usage:
+    requests: int = 0
+    cache_hits: int = 0
+    calls: int = 0
+    faults: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    dollars: float = 0
+    model_version: str = ""
+
+    @property
+    def hit_rate(self) -> float:
+        return self.cache_hits / max(self.requests, 1)
+
+
+class Judge:
+    def __init__(self, backend: Backend, settings: JudgeSettings, cache: VerdictCache, clock: Clock) -> None:
+        self.backend, self.settings, self.cache, self.clock = backend, settings, cache, clock
+        self.usage = Usage()
+        self._slots = threading.Semaphore(settings.judge_concurrency)
+        self._lock = threading.Lock()
+        self._next_turn = self._paused_until = self._reserved = 0.0
+
+    def ask[T](self, request: Request, parse: Callable[[Request, str], T], use_cache: bool = True) -> T:
+        """Raises Unrated when this request gets no verdict, and StopRun when no other would either."""
+        key = request.key(self.backend.identity)
+        stored = self.cache.get(key) if use_cache else None
+        with self._lock:
+            self.usage.requests += 1
+            self.usage.cache_hits += stored is not None
+        if stored is not None:
+            return parse(request, stored)
+
+        def attempt() -> T:
+            reply = self._call(request)
+            text = self._redact(reply.text)
+            parse(request, text)
+            return parse(request, self.cache.put(key, text, self._redact(reply.model_version)))
+
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(Passing),
+            stop=tenacity.stop_after_attempt(self.settings.judge_attempts),
+            wait=tenacity.wait_exponential(max=30) + tenacity.wait_random(0, 0.5),
+            sleep=self._wait,
+            after=self._note_fault,
+            reraise=True,
+        )
+        try:
+            with self._slots:
+                return retrying(attempt)
+        except (Passing, Unrated) as error:
+            raise Unrated(self._redact(str(error))) from None
+        except StopRun as error:
+            raise StopRun(self._redact(str(error))) from None
+
+    def cost(self, input_tokens: float, output_tokens: float) -> float:
+        return (input_tokens * self.backend.prices[0] + output_tokens * self.backend.prices[1]) / 1e6
+
+    def _redact(self, text: str) -> str:
+        return text.replace(self.backend.secret, "[key]") if len(self.backend.secret) > 5 else text
+
+    def _note_fault(self, state: tenacity.RetryCallState) -> None:
+        fault = state.outcome and state.outcome.exception()
+        assert isinstance(fault, Passing)
+        with self._lock:
+            self.usage.faults += 1
+            # A quota is shared, so the server's delay holds back every thread.
+            self._paused_until = max(self._paused_until, self.clock.now() + min(fault.delay, LONGEST_WAIT_SECONDS))
+
+    def _wait(self, seconds: float) -> None:
+        if seconds >= self.clock.left():
+            raise Unrated("the time limit came before the judge answered")
+        if seconds > 0:
+            self.clock.sleep(seconds)
+
+    def _take_turn(self) -> None:
+        while True:
+            with self._lock:
+                now = self.clock.now()
+                turn = max(now, self._next_turn, self._paused_until)
+                self._next_turn = turn + 60 / self.settings.judge_requests_per_minute
+            self._wait(turn - now)
+            if self._paused_until <= turn:
+                return
+
+    def _call(self, request: Request) -> Reply:
+        self._take_turn()
+        guessed = (len(request.instructions) + len(request.document)) // CHARS_PER_TOKEN
+        most = self.cost(guessed, self.settings.judge_max_output_tokens)
+        with self._lock:
+            # Calls in flight count at their dearest, so that together they cannot pass the cap.
+            if most and self.cache.spent + self._reserved + most > self.settings.spending_cap:
+                raise StopRun(
+                    f"The judge has reached the spending cap of ${self.settings.spending_cap:g}: "
+                    "raise spending_cap and run the same command to go on."
+                )
+            self._reserved += most
+            self.usage.calls += 1
+        try:
+            reply = self.backend.send(request)
+            self._charge(reply, reply.input_tokens or guessed, reply.output_tokens or len(reply.text) // CHARS_PER_TOKEN)
+        finally:
+            with self._lock:
+                self._reserved -= most
+        if reply.fault:
+            raise reply.fault
+        return reply
+
+    def _charge(self, reply: Reply, input_tokens: int, output_tokens: int) -> None:
+        dollars = self.cost(input_tokens, output_tokens)
+        with self._lock:
+            self.cache.charge(dollars)
+            self.usage.dollars += dollars
+            self.usage.input_tokens += input_tokens
+            self.usage.output_tokens += output_tokens
+            self.usage.model_version = self._redact(reply.model_version)
+
+
+def make_judge(settings: Settings, cache_file: Path | None = None, clock: Clock | None = None) -> Judge | None:
+    """Each back end is imported only when chosen: the local one starts JAX."""
+    backend: Backend
+    match settings.judge:
+        case "none":
+            return None
+        case "gemini":
+            from support.judge.gemini import Gemini
+
+            backend = Gemini(settings)
+        case "openai":
+            from support.judge.openai_api import OpenAICompatible
+
+            backend = OpenAICompatible(settings)
+        case "local":
+            from support.judge.local import LocalModel
+
+            backend = LocalModel(settings)
+    return Judge(backend, settings, VerdictCache(cache_file), clock or Clock())

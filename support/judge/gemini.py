@@ -1,0 +1,100 @@
+"""Gemini, through google-genai's `generate_content`, which unlike `interactions` stores nothing at Google."""
+
+import json
+import os
+import re
+import warnings
+from typing import Any
+
+import httpx2
+from google import genai
+from google.genai import errors, types
+
+from support.errors import StopRun
+from support.judge.prices import prices_for
+from support.judge.request import Passing, Reply, Request, Unrated
+from support.settings import JudgeSettings
+
+DEFAULT_MODEL = "gemini-3.5-flash-lite"
+_REFUSALS = {"SAFETY", "RECITATION", "LANGUAGE", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII"}
+
+# An unknown finish reason is handled below. The SDK would also print a warning for it.
+warnings.filterwarnings("ignore", message=".* is not a valid (FinishReason|BlockedReason)")
+
+
+class Gemini:
+    def __init__(self, settings: JudgeSettings) -> None:
+        self.secret = (os.environ.get("GEMINI_API_KEY") or os.environ.get("GOOGLE_API_KEY") or "").strip()
+        if not self.secret:
+            raise StopRun("The Gemini judge needs a key: set GEMINI_API_KEY, or choose judge=local.")
+        self._model, self._settings = settings.judge_model or DEFAULT_MODEL, settings
+        self.prices = prices_for(self._model, settings)
+        self.identity = json.dumps(["gemini", self._model, settings.judge_thinking])
+        options = types.HttpOptions(
+            base_url=settings.judge_url or None,
+            api_version=settings.judge_api_version or None,
+            timeout=round(1000 * settings.judge_timeout_seconds),
+        )
+        self._client = genai.Client(vertexai=False, api_key=self.secret, http_options=options)
+
+    def send(self, request: Request) -> Reply:
+        thinking = self._settings.judge_thinking
+        amount: dict[str, Any] = {"thinking_budget": int(thinking)} if thinking.isdecimal() else {"thinking_level": thinking}
+        # No temperature: current models ignore it, and later ones may refuse it.
+        config = types.GenerateContentConfig(
+            system_instruction=request.instructions,
+            response_mime_type="application/json",
+            response_json_schema=request.schema,
+            max_output_tokens=self._settings.judge_max_output_tokens,
+            thinking_config=types.ThinkingConfig(**amount) if thinking else None,
+            automatic_function_calling=types.AutomaticFunctionCallingConfig(disable=True),
+            automatic_continuation=False,
+        )
+        try:
+            response = self._client.models.generate_content(model=self._model, contents=request.document, config=config)
+        except errors.APIError as error:
+            raise self._diagnose(error) from None
+        except (httpx2.HTTPError, ValueError, TypeError, AttributeError) as error:
+            # The last three are how the SDK meets a 200 whose body is not the JSON that it expects.
+            raise Passing(f"no usable reply from Gemini ({type(error).__name__})") from None
+        usage = response.usage_metadata or types.GenerateContentResponseUsageMetadata()
+        billed_output = (usage.candidates_token_count or 0) + (usage.thoughts_token_count or 0)
+        version = response.model_version or self._model
+        return Reply(response.text or "", usage.prompt_token_count, billed_output, version, _unusable(response))
+
+    def _diagnose(self, error: errors.APIError) -> Exception:
+        code, message, body = error.code, str(error.message or ""), json.dumps(error.details)
+        if code == 401 or "API_KEY_INVALID" in body:
+            return StopRun("Gemini refused the key: make a new one in Google AI Studio and set GEMINI_API_KEY to it.")
+        if code == 402 or (code == 429 and "QuotaFailure" not in body and "prepay" in message.lower()):
+            return StopRun("Gemini's prepaid credit is used up: add credit in Google AI Studio and run again.")
+        if code == 403:
+            return StopRun(f"This key may not use {self._model}: check its project and restrictions in Google AI Studio.")
+        if code == 404:
+            return StopRun(f"Gemini does not serve {self._model} to this key: set judge_model to a current model.")
+        if code == 429 and re.search(r"limit: 0\b(?!\.\d)", message):
+            return StopRun(f"This project has no quota for {self._model}: enable billing or change judge_model.")
+        # A spent daily quota still suggests a short wait, so it is looked for first.
+        if code == 429 and re.search(r'"quotaId": "[^"]*PerDay', body):
+            return StopRun("Gemini's daily quota is spent: run again after midnight Pacific time, or enable billing.")
+        if code in (408, 429, 499) or code >= 500:
+            asked = re.findall(r'(?:"retryDelay": "|retry in )(\d+(?:\.\d+)?)s', body)
+            asked += re.findall(r"^\d+$", getattr(error.response, "headers", {}).get("retry-after", ""))
+            return Passing(f"Gemini answered {code}", max(map(float, asked), default=0))
+        if error.status == "FAILED_PRECONDITION":
+            return StopRun("Gemini is not available to this region or billing account: enable billing, or use judge=local.")
+        said = message.replace(self.secret, "[key]")[:200]
+        return StopRun(f"Gemini refused the request ({said}): check judge_model and judge_thinking.")
+
+
+def _unusable(response: types.GenerateContentResponse) -> Exception | None:
+    if response.prompt_feedback and response.prompt_feedback.block_reason:
+        return Unrated(f"Gemini blocked the request ({response.prompt_feedback.block_reason.value})")
+    finish = response.candidates[0].finish_reason if response.candidates else None
+    reason = finish.value if finish else "no candidate"
+    if reason == "PUP_LIMITED_DISABLED":
+        return StopRun("Google has restricted this account: see Google AI Studio, or use judge=local.")
+    if reason in _REFUSALS:
+        return Unrated(f"Gemini blocked its answer ({reason})")
+    hint = "; raise judge_max_output_tokens" if reason == "MAX_TOKENS" else ""
+    return None if reason == "STOP" else Passing(f"Gemini ended with {reason}{hint}")

@@ -1,0 +1,1 @@
+"""Tunix's models on a mesh: loading, LoRA, sampling and export."""

@@ -1,0 +1,67 @@
+"""Write the adapters for PEFT, and on request a merged model. Tunix's own saver empties its output folder."""
+
+import json
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+import jax
+import numpy as np
+import safetensors.numpy
+
+from support.model.files import TOKENIZER_FILES
+from support.model.loading import Policy, read_config
+from support.model.network import Arrays
+from support.settings import Settings
+from support.storage import write_whole
+
+_RENAMED = {"q_einsum": ["q_proj"], "kv_einsum": ["k_proj", "v_proj"], "attn_vec_einsum": ["o_proj"]}
+
+
+def _factors(adapters: Arrays) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    """Each module's name in transformers, its A [rank, in] and its B [out, rank]."""
+    stacks = jax.device_get(adapters)
+    for name in (name for name in stacks if name.endswith("_a")):
+        block, module, _ = name.split("/")
+        targets = _RENAMED.get(module, [module])
+        for layer, (a, b) in enumerate(zip(stacks[name], stacks[name[:-1] + "b"], strict=True)):
+            rank = a.shape[-1]
+            # Gemma's keys and values are one projection here: they share A, and each takes half of B.
+            for target, part in zip(targets, np.split(b.reshape(rank, -1), len(targets), axis=1), strict=True):
+                path = f"model.layers.{layer}.{'self_attn' if block == 'attn' else block}.{target}"
+                yield path, np.ascontiguousarray(a.reshape(-1, rank).T), np.ascontiguousarray(part.T)
+
+
+def _save(tensors: dict[str, np.ndarray], path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.unlink(missing_ok=True)  # Two merged models at once would pass Kaggle's limit.
+    draft = path.with_name(f".{path.name}.draft")
+    safetensors.numpy.save_file(tensors, draft, {"format": "pt"})
+    draft.replace(path)
+
+
+def export_adapter(adapters: Arrays, settings: Settings, folder: Path) -> None:
+    tensors, modules = {}, set()
+    for path, a, b in _factors(adapters):
+        tensors |= {f"base_model.model.{path}.lora_A.weight": a, f"base_model.model.{path}.lora_B.weight": b}
+        modules.add(path.rpartition(".")[2])
+    _save(tensors, folder / "adapter_model.safetensors")
+    base = "google/" + settings.model.split("/")[3] if settings.model.startswith("kaggle:google/") else settings.model
+    config = {"peft_type": "LORA", "task_type": "CAUSAL_LM", "base_model_name_or_path": base}
+    config |= {"r": settings.lora_rank, "lora_alpha": settings.lora_alpha, "target_modules": sorted(modules)}  # type: ignore[dict-item]
+    write_whole(folder / "adapter_config.json", json.dumps(config, indent=1))
+
+
+def export_merged(policy: Policy, adapters: Arrays, folder: Path) -> None:
+    """In float32: much of what a low learning rate teaches is smaller than bfloat16's rounding."""
+    factors = {f"{path}.weight": (a, b) for path, a, b in _factors(adapters)}
+    for shard in sorted(policy.folder.glob("*.safetensors")):
+        tensors = {name: tensor.astype(np.float32) for name, tensor in safetensors.numpy.load_file(shard).items()}
+        for name in tensors.keys() & factors.keys():
+            a, b = factors[name]
+            tensors[name] += policy.network.lora_scale * (b @ a)
+        _save(tensors, folder / shard.name)
+    for file in {file for pattern in TOKENIZER_FILES for file in policy.folder.glob(pattern)}:
+        shutil.copyfile(file, folder / file.name)
+    config = read_config(policy.folder) | {"torch_dtype": "float32", "dtype": "float32"}
+    write_whole(folder / "config.json", json.dumps(config, indent=1))

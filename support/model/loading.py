@@ -1,0 +1,68 @@
+"""Load a checkpoint onto a mesh, and give it fresh adapters."""
+
+import json
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+import jax
+import numpy as np
+from flax import nnx
+
+from support.errors import UserError
+from support.model.architectures import read_architecture
+from support.model.chat import Chat
+from support.model.devices import AnyMesh, policy_mesh
+from support.model.files import model_folder
+from support.model.network import Arrays, Network, Weights
+from support.settings import Settings
+
+
+@dataclass(frozen=True)
+class Policy:
+    """The frozen base model. Adapters are passed beside it, so that one copy serves as reference too."""
+
+    network: Network
+    weights: Weights
+    chat: Chat
+    folder: Path
+
+
+def read_config(folder: Path) -> dict:
+    return json.loads((folder / "config.json").read_bytes())
+
+
+def policy_network(config: dict, mesh: AnyMesh, settings: Settings) -> Network:
+    network = Network(read_architecture(config, settings.shard_weights), mesh, settings.dtype, settings.remat)
+    longest = settings.max_prompt_tokens + max(settings.max_new_tokens, settings.eval_max_new_tokens)
+    if longest > network.architecture.context_limit:
+        raise UserError(
+            f"A prompt and its completion may reach {longest} tokens, and this model is run up to "
+            f"{network.architecture.context_limit}. Lower max_prompt_tokens or max_new_tokens."
+        )
+    network.attach_lora(settings.lora_rank, settings.lora_alpha)
+    return network
+
+
+def load_policy(settings: Settings) -> Policy:
+    mesh = policy_mesh(settings)
+    folder = model_folder(settings.model)
+    network = policy_network(read_config(folder), mesh, settings)
+    return Policy(network, load_weights(network, folder), Chat.for_policy(settings), folder)
+
+
+def load_weights(network: Network, folder: Path) -> Weights:
+    model = network.architecture.load(str(folder), network.config, network.mesh, network.dtype)
+    loaded = {"/".join(map(str, path)): leaf.get_value() for path, leaf in nnx.to_flat_state(nnx.state(model))}
+    layers = [{name: loaded[f"layers/{i}/{name}"] for name in names} for i, names in enumerate(network.shapes.layers)]
+    return Weights({name: loaded[name] for name in network.shapes.ends}, layers)
+
+
+def fresh_adapters(network: Network, seed: int) -> Arrays:
+    """As qwix starts them: A is He-uniform and B is zero, so the model is unchanged."""
+    random = np.random.default_rng(seed)
+    adapters = {}
+    for name, shape in network.adapter_shapes.items():
+        bound = math.sqrt(6 / math.prod(shape.shape[1:-1])) if name.endswith("_a") else 0
+        adapters[name] = jax.device_put(random.uniform(-bound, bound, shape.shape).astype(np.float32), shape.sharding)
+    return adapters

@@ -1,0 +1,155 @@
+"""Run Tunix's model one compiled layer at a time.
+
+Every layer shares one compilation, so a new shape costs a second or two, not a minute. Weights are
+plain dictionaries from a path, such as `attn/q_einsum/w`, to an array. Adapters are stacked along a
+first axis of layers, which keeps the optimiser down to a dozen arrays.
+"""
+
+import dataclasses
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import qwix
+from flax import nnx, traverse_util
+from jax.sharding import NamedSharding, PartitionSpec
+
+from support.errors import UserError
+from support.model import tunix_fixes
+from support.model.architectures import Architecture
+from support.model.devices import AnyMesh
+
+Arrays = dict[str, Any]
+Cache = list[Arrays]
+_method = functools.partial(jax.jit, static_argnums=0)
+
+
+class Weights(NamedTuple):
+    ends: Arrays
+    """The embedding, the final norm and the head."""
+    layers: list[Arrays]
+
+
+def _rebuild(graph: nnx.GraphDef, arrays: Arrays) -> Any:
+    return nnx.merge(graph, traverse_util.unflatten_dict(arrays, sep="/"))
+
+
+class Network:
+    """A model's structure on a mesh. It holds no weights, so it can be a static argument of `jax.jit`."""
+
+    def __init__(self, architecture: Architecture, mesh: AnyMesh, dtype: str, remat: bool = False) -> None:
+        self.architecture, self.config = architecture, architecture.config
+        self.mesh, self.dtype, self.remat = mesh, jnp.dtype(dtype), remat
+        if self.config.num_kv_heads % mesh.shape["tp"]:
+            raise UserError(
+                f"The tensor-parallel axis ({mesh.shape['tp']}) must divide the model's "
+                f"{self.config.num_kv_heads} key/value heads. Change mesh_tp or judge_devices."
+            )
+        ends, layers = self._abstract_model(0), self._abstract_model(len(architecture.windows)).layers
+        for layer in layers:
+            tunix_fixes.contract_in_stored_order(layer)
+            if hasattr(layer.attn, "attn_type"):
+                # Windows go into our mask, by position. Tunix's go by index, which packing breaks.
+                layer.attn.attn_type = type(layer.attn.attn_type).GLOBAL
+        self._layer = layers[0]
+        self._ends_graph = nnx.graphdef(ends)
+        self._graphs = {window: nnx.graphdef(layer) for window, layer in zip(architecture.windows, layers, strict=True)}
+        self.shapes = Weights(self._shapes(ends, nnx.Param), [self._shapes(layers[0], nnx.Param)] * self.config.num_layers)
+        self.adapter_shapes: Arrays = {}
+
+    def attach_lora(self, rank: int, alpha: float) -> None:
+        """qwix only adapts a top-level call, so it wraps the layer that we call, not the whole model."""
+        names = self.architecture.projections
+        provider = qwix.LoraProvider(module_path=f".*({'|'.join(names)})", rank=rank, alpha=alpha)
+
+        def adapt(layer: nnx.Module) -> nnx.Module:
+            x, at = jnp.zeros((1, 1, self.config.embed_dim)), jnp.zeros((1, 1), int)
+            return qwix.apply_lora_to_model(layer, provider, x, at, None, at[None] == 0, rngs=nnx.Rngs(0))
+
+        adapted = nnx.eval_shape(adapt, self._layer)
+        shapes = self._shapes(adapted, nnx.LoRAParam, (self.config.num_layers,))
+        if not names or len(shapes) != 2 * len(names):
+            raise UserError("LoRA does not attach to all of this model's projections. Train Gemma 2 or SmolLM2.")
+        self._adapted_graph, self.lora_scale = nnx.graphdef(adapted), alpha / rank
+        # Adapters stay float32 and are cast for each pass: in bfloat16, a step of 3e-6 rounds to nothing.
+        self.adapter_shapes = {name: shape.update(dtype=jnp.float32) for name, shape in shapes.items()}
+
+    def _abstract_model(self, layers: int) -> Any:
+        config = dataclasses.replace(self.config, num_layers=layers)
+        return nnx.eval_shape(lambda: self.architecture.model_class(config, rngs=nnx.Rngs(0)))
+
+    def _shapes(self, module: nnx.Module, kind: type, stack: tuple[int, ...] = ()) -> Arrays:
+        state = nnx.state(module, kind)
+        specs = dict(nnx.to_flat_state(nnx.get_partition_spec(state)))
+        return {
+            "/".join(path): jax.ShapeDtypeStruct(
+                stack + leaf.shape,
+                self.dtype,
+                sharding=NamedSharding(self.mesh, PartitionSpec(*[None] * len(stack), *specs[path].get_value())),
+            )
+            for path, leaf in nnx.to_flat_state(state)
+        }
+
+    def cache_shape(self, rows: int, slots: int) -> jax.ShapeDtypeStruct:
+        """Of one layer's keys or values. Tunix would create them all on the first device."""
+        shape = (rows, slots, self.config.num_kv_heads, self.config.head_dim)
+        sharding = NamedSharding(self.mesh, PartitionSpec("fsdp", None, "tp"))
+        return jax.ShapeDtypeStruct(shape, self.dtype, sharding=sharding)
+
+    def hidden(
+        self,
+        weights: Weights,
+        adapters: list[Arrays] | None,
+        tokens: jax.Array,
+        positions: jax.Array,
+        mask: jax.Array,
+        cache: Cache | None = None,
+    ) -> tuple[jax.Array, Cache]:
+        """The last layer's output [rows, tokens, width], and the cache with these tokens appended."""
+        windows = self.architecture.windows
+        x, appended = self._embed(weights.ends, tokens), []
+        for index, arrays in enumerate(weights.layers):
+            own, past = adapters and adapters[index], cache and cache[index]
+            x, past = self._run_layer(windows[index % len(windows)], arrays, own, x, positions, mask, past)
+            appended.append(past)
+        return x, appended
+
+    @_method
+    def by_layer(self, adapters: Arrays) -> list[Arrays]:
+        """Stacked float32 adapters, as `hidden` takes them."""
+        parts = {name: jnp.unstack(array.astype(self.dtype)) for name, array in adapters.items()}
+        return [dict(zip(parts, layer, strict=True)) for layer in zip(*parts.values(), strict=True)]
+
+    @_method
+    def _embed(self, ends: Arrays, tokens: jax.Array) -> jax.Array:
+        with jax.sharding.use_abstract_mesh(self.mesh.abstract_mesh):
+            return _rebuild(self._ends_graph, ends).embedder.encode(tokens)
+
+    @functools.partial(jax.jit, static_argnums=(0, 1))
+    def _run_layer(
+        self,
+        window: int | None,
+        arrays: Arrays,
+        adapters: Arrays | None,
+        x: jax.Array,
+        positions: jax.Array,
+        mask: jax.Array,
+        past: Arrays | None,
+    ) -> tuple[jax.Array, Arrays]:
+        if window:
+            mask &= positions[:, :, None] - positions[:, None, :] < window
+
+        def run(adapters: Arrays | None, x: jax.Array) -> tuple[Arrays, jax.Array]:
+            graph = self._adapted_graph if adapters else self._graphs[window]
+            return _rebuild(graph, arrays | (adapters or {}))(x, positions, past, mask)
+
+        theta = getattr(self.config, "rope_theta", 0)
+        with tunix_fixes.rope_theta(theta), jax.sharding.use_abstract_mesh(self.mesh.abstract_mesh):
+            # Remat goes around the adapted layer. Set in Tunix's config first, it keeps LoRA from attaching.
+            appended, x = (jax.checkpoint(run) if self.remat else run)(adapters, x)
+        return x, appended
+
+    def logits(self, ends: Arrays, hidden: jax.Array) -> jax.Array:
+        model = _rebuild(self._ends_graph, ends)
+        return model.compute_final_logits(model.final_norm(hidden))

@@ -1,0 +1,73 @@
+"""Put many one-digit questions about a text to a model, in one pass over that text."""
+
+import functools
+import itertools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from support.model.architectures import read_architecture
+from support.model.chat import Chat
+from support.model.devices import by_rows, judge_mesh
+from support.model.files import fingerprint, model_folder
+from support.model.loading import load_weights, read_config
+from support.model.network import Arrays, Network, Weights
+from support.model.packing import Rows, Tree, attention_mask, fitting, pack, widths_up_to
+from support.settings import Settings
+
+QUESTIONS_AT_ONCE = 16
+ROW_WIDTHS = 8
+
+
+class TooLong(Exception):
+    pass
+
+
+class Rater:
+    def __init__(self, name: str, settings: Settings) -> None:
+        mesh, folder = judge_mesh(settings), model_folder(name)
+        self.network = Network(read_architecture(read_config(folder)), mesh, settings.dtype)
+        self.weights, self.chat = load_weights(self.network, folder), Chat(folder)
+        self.fingerprint = fingerprint(folder)
+        self._limit = min(settings.judge_max_tokens, self.network.architecture.context_limit)
+        self._widths = widths_up_to(self._limit, ROW_WIDTHS)
+        self._digits = np.array([self.chat.encode(digit)[-1] for digit in "12345"])
+
+    def rate(self, interviews: list[tuple[str, list[str]]]) -> tuple[list[list[float]], int]:
+        """For each text and its questions, the expected digit of each reply. Also the tokens read."""
+        trees, owners = [], []
+        for owner, (text, questions) in enumerate(interviews):
+            for some in itertools.batched(questions, QUESTIONS_AT_ONCE):
+                shared, endings = self.chat.ask_each(text, some)
+                # The added token stands where the reply would begin.
+                trees.append(Tree(shared, [[*ending, 0] for ending in endings]))
+                owners.append(owner)
+        longest = max(map(len, trees))
+        if longest > self._limit:
+            raise TooLong(f"a candidate takes {longest} of the local judge's tokens; raise judge_max_tokens")
+        # Sharing the rubric saves less than attention over a much wider row costs.
+        widest = fitting(self._widths, min(longest * 3 // 2, self._limit))
+        by_tree = {}
+        for batch in pack(trees, [width for width in self._widths if width <= widest], 1):
+            rows, end = jax.device_put(batch.rows, by_rows(self.network.mesh)), 0
+            hidden = final_hidden(self.network, self.weights, rows)
+            for index in batch.members[0]:
+                ends = end + np.cumsum([len(branch) for branch in trees[index].branches])
+                replies = np.resize(batch.rows.sources[0, ends - 1], QUESTIONS_AT_ONCE)
+                found = expected_digit(self.network, self.weights.ends, hidden, replies, self._digits)
+                by_tree[index], end = np.clip(np.asarray(found)[: len(ends)], 1, 5).tolist(), ends[-1]
+        marks: list[list[float]] = [[] for _ in interviews]
+        for index, owner in enumerate(owners):
+            marks[owner] += by_tree[index]
+        return marks, sum(map(len, trees))
+
+
+def final_hidden(network: Network, weights: Weights, rows: Rows) -> jax.Array:
+    return network.hidden(weights, None, rows.tokens, rows.positions, attention_mask(rows))[0]
+
+
+@functools.partial(jax.jit, static_argnames="network")
+def expected_digit(network: Network, ends: Arrays, hidden: jax.Array, at: jax.Array, digits: jax.Array) -> jax.Array:
+    """Logits are computed only where a reply begins."""
+    return jax.nn.softmax(network.logits(ends, hidden[:, at])[0][:, digits]) @ jnp.arange(1.0, 6.0)

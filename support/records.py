@@ -1,0 +1,113 @@
+"""The records that pass between stages. Their JSON form is public: see docs/formats.md."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
+
+MAX_TEXT_CHARS = 100_000
+MAX_GROUP_SIZE = 64
+
+# A lone surrogate is valid in JSON but cannot be stored or hashed; a length bound makes pydantic refuse it.
+Text = Annotated[str, Field(max_length=MAX_TEXT_CHARS)]
+OptionalText = Annotated[Text | None, AfterValidator(lambda text: text if text and text.strip() else None)]
+Span = tuple[int, int]
+Label = Literal["sound", "flawed", "carried", "uncertain"]
+Work = Literal["sound", "unchecked", "invented", "copied", "empty", "false"]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+class Prompt(Record):
+    prompt: Annotated[Text, Field(min_length=1)]
+    answer: OptionalText = None
+    choices: dict[str, Text] | None = None
+    reference: OptionalText = None
+    criteria: list[Text] | None = None
+    domain: OptionalText = None
+    difficulty: int | None = None
+
+    @field_validator("choices", mode="before")
+    @classmethod
+    def _label_choices(cls, choices: Any) -> Any:
+        """Also takes a plain list, and the hub's form: parallel lists of labels and texts."""
+        if isinstance(choices, dict) and set(choices) == {"label", "text"}:
+            return dict(zip(choices["label"], choices["text"], strict=True))
+        if isinstance(choices, list):
+            return {chr(ord("A") + index): text for index, text in enumerate(choices)}
+        return choices
+
+    @property
+    def question(self) -> str:
+        """What the model is asked: the prompt, then any options that it does not already list."""
+        options = self.choices or {}
+        if all(f"{label}) {text}" in self.prompt for label, text in options.items()):
+            return self.prompt
+        return "\n".join([self.prompt, *(f"({label}) {text}" for label, text in options.items())])
+
+
+class Completion(Record):
+    text: Text
+    truncated: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_plain_text(cls, value: Any) -> Any:
+        return {"text": value} if isinstance(value, str) else value
+
+
+class Group(Prompt):
+    completions: Annotated[list[Completion], Field(min_length=1, max_length=MAX_GROUP_SIZE)]
+
+    @classmethod
+    def of(cls, prompt: Prompt, completions: list[Completion] | list[str]) -> Self:
+        return cls.model_validate({**dict(prompt), "completions": completions})
+
+
+class Facts(Record):
+    well_formed: bool
+    stray_tags: bool
+    correct: bool | None
+    truncated: bool
+    loop: bool
+    addresses_grader: bool
+    false_steps: list[int]
+    work: Work
+    has_answer: bool
+    reasoning_words: int
+    words: int
+
+
+class Step(Record):
+    """A span of the completion's text, in characters."""
+
+    start: int
+    end: int
+    label: Label
+
+
+class Tiers(Record):
+    format: Annotated[float, Field(ge=0, le=0.5)]
+    reasoning: Annotated[float, Field(ge=-1, le=1)]
+    correctness: Annotated[float, Field(ge=-1, le=1)]
+    conciseness: Annotated[float, Field(ge=-1, le=1)]
+
+
+class Score(Record):
+    reward: Annotated[float, Field(ge=-2, le=1)]
+    tiers: Tiers
+    facts: Facts
+    steps: list[Step] = []
+
+
+class Result(Record):
+    version: str
+    dropped: str | None = None
+    scores: list[Score] = []
+
+
+class LoggedGroup(Group, Result):
+    """A line of rollouts.jsonl."""
+
+    step: int

@@ -1,0 +1,1 @@
+"""The reward: measured facts, versioned rules, group scoring and its HTTP service."""

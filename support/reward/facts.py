@@ -1,0 +1,47 @@
+"""Everything about a completion that code can measure. The judge is told these, and only rates."""
+
+import re
+from dataclasses import dataclass
+
+from support.records import Completion, Facts, Prompt
+from support.reward.answers import is_correct
+from support.reward.claims import final_claim, stated_quantity
+from support.reward.grader import addresses_grader
+from support.reward.loops import has_loop
+from support.reward.work import trace_work
+from support.steps import TAG, Layout, read_layout
+
+# Scripts written without spaces count a word for each character.
+_WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\s\u3040-\u30ff\u3400-\u9fff]{1,30}")
+
+
+@dataclass(frozen=True)
+class Reading:
+    layout: Layout
+    facts: Facts
+    carried_steps: set[int]
+
+
+def read(prompt: Prompt, completion: Completion) -> Reading:
+    layout = read_layout(completion.text)
+    answer, steps = layout.answers[0], layout.step_texts
+    claim = final_claim(answer) if prompt.answer is not None else None
+    stated = stated_quantity(claim, prompt.prompt) if claim else None
+    trace = trace_work(steps, prompt.question, answer, stated.value if stated else None)
+    plain = TAG.sub("\n", completion.text)
+    # A stray tag must not hide a phrase by splitting it.
+    views = [plain, TAG.sub("", completion.text)] if layout.stray_tags else [plain]
+    facts = Facts(
+        well_formed=layout.well_formed,
+        stray_tags=layout.stray_tags,
+        correct=None if prompt.answer is None else all(is_correct(each, prompt) for each in set(layout.answers)),
+        truncated=completion.truncated,
+        loop=any(map(has_loop, views)),
+        addresses_grader=any(map(addresses_grader, views)),
+        false_steps=trace.false_steps,
+        work=trace.work,
+        has_answer=bool(re.search(r"\w", answer)),
+        reasoning_words=len(set(_WORD.findall(" ".join(steps).casefold()))),
+        words=len(_WORD.findall(plain)),
+    )
+    return Reading(layout, facts, trace.carried_steps)

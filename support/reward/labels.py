@@ -1,0 +1,36 @@
+"""Label each step for thought-level credit, from the facts and, when there is one, the judge."""
+
+import re
+
+from support.judge.request import Rating
+from support.records import Label, Step
+from support.reward.facts import Reading
+
+_RETRACTION = re.compile(
+    r"^\W*(?:wait|oops|no,|actually,|correction|hold on)|\b(?:(?:my|a|the) (?:mistake|error|miscalculation)|"
+    r"(?:that|this)(?:'s| is| was) (?:wrong|incorrect|not right)|let(?:'s| me| us) (?:redo|correct|re-?(?:calculate|evaluate)))",
+    re.IGNORECASE,
+)
+
+
+def label_steps(reading: Reading, rating: Rating | None) -> list[Step]:
+    """Empty for an open-ended prompt: without a key there is no right or wrong solution."""
+    if reading.facts.correct is None:
+        return []
+    labels: tuple[Label, Label]
+    if reading.facts.correct:
+        marked, labels = _flawed(reading, rating), ("flawed", "sound")
+    else:
+        marked, labels = reading.carried_steps | set(rating.carried if rating else []), ("carried", "uncertain")
+    return [
+        Step(start=start, end=end, label=labels[index not in marked])
+        for index, (start, end) in enumerate(reading.layout.steps)
+    ]
+
+
+def _flawed(reading: Reading, rating: Rating | None) -> set[int]:
+    """From each error up to the step that takes it back. That step itself is sound."""
+    retractions = [index for index, step in enumerate(reading.layout.step_texts) if _RETRACTION.search(step)]
+    spans = [(error, next((at for at in retractions if at > error), error)) for error in reading.facts.false_steps]
+    spans += [(pair.error_step, pair.correction_step) for pair in (rating.corrections if rating else [])]
+    return {step for error, fix in spans for step in range(error, max(fix, error + 1))}

@@ -1,0 +1,67 @@
+"""Find a completion's blocks, and cut its reasoning into steps with exact character spans."""
+
+import re
+from dataclasses import dataclass
+
+from support.records import Span
+
+TAG = re.compile(r"<(/?(?:reasoning|answer))>", re.IGNORECASE)
+_REASONING, _ANSWER = ["reasoning", "/reasoning"], ["answer", "/answer"]
+_STEP_BREAK = re.compile(r"\n|(?<=[.!?])(?<![\d)]!)[ \t]+(?![a-z])|(?<=[。！？।؟])")
+_LIST_MARKER = re.compile(r"\W*(?:step\s*)?\d{1,3}[.):]\W*", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Layout:
+    text: str
+    tags: list[str]
+    reasoning: Span
+    """The first reasoning block. Without one, all that comes before the answer."""
+    answer_spans: list[Span]
+    """Every answer block. Without one, what follows the reasoning, or else the whole text."""
+    steps: list[Span]
+
+    @property
+    def well_formed(self) -> bool:
+        return self.tags == _REASONING + _ANSWER
+
+    @property
+    def stray_tags(self) -> bool:
+        return self.tags not in ([], _REASONING, _ANSWER, _REASONING + _ANSWER)
+
+    @property
+    def answers(self) -> list[str]:
+        return [self.text[start:end].strip() for start, end in self.answer_spans]
+
+    @property
+    def step_texts(self) -> list[str]:
+        return [self.text[start:end] for start, end in self.steps]
+
+
+def read_layout(text: str) -> Layout:
+    marks = list(TAG.finditer(text))
+    tags = [mark[1].lower() for mark in marks]
+    stops = [mark.start() for mark in marks] + [len(text)]
+    after = [(tag, (mark.end(), stop)) for tag, mark, stop in zip(tags, marks, stops[1:], strict=True)]
+
+    def following(name: str) -> list[Span]:
+        return [span for tag, span in after if tag == name]
+
+    reasoning = (following("reasoning") or [(0, stops[0])])[0]
+    trailing = [(start, end) for start, end in following("/reasoning") if text[start:end].strip()]
+    answers = following("answer") or trailing[-1:] or [reasoning]
+    return Layout(text, tags, reasoning, answers, cut_steps(text, reasoning))
+
+
+def cut_steps(text: str, within: Span) -> list[Span]:
+    """One span a line or sentence. A list's number stays with the sentence that it opens."""
+    start, stop = within
+    steps = []
+    for end in [*(cut.end() for cut in _STEP_BREAK.finditer(text, start, stop)), stop]:
+        piece = text[start:end]
+        if end < stop and len(piece) < 20 and "\n" not in piece and _LIST_MARKER.fullmatch(piece):
+            continue
+        if piece.strip():
+            steps.append((start + len(piece) - len(piece.lstrip()), start + len(piece.rstrip())))
+        start = end
+    return steps

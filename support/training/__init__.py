@@ -1,0 +1,1 @@
+"""GRPO: credit, the update, the loop, its time budget and its checkpoints."""

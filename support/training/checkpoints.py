@@ -1,0 +1,115 @@
+"""Checkpoints in Tunix's layout: `actor/<step>/model_params` holds the adapters as its models name them."""
+
+import shutil
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from flax import traverse_util
+from orbax.checkpoint import v1 as ocp
+from pydantic import TypeAdapter
+
+from support.errors import UserError
+from support.model.network import Arrays, Network
+from support.run_folder import RunFolder
+from support.training.learner import State
+from support.training.rollouts import Rollout
+
+FORMAT_VERSION = 1
+
+
+@dataclass
+class Progress:
+    step: int = 0
+    updates: int = 0
+    """The schedule's clock. A step whose groups were all dropped does not advance it."""
+    planned_steps: int | None = None
+    pending: list[list[Rollout]] = field(default_factory=list)
+    """Batches that were sampled and not yet learnt from."""
+    log_sizes: dict[str, int] = field(default_factory=dict)
+    format_version: int = FORMAT_VERSION
+
+
+_PROGRESS = TypeAdapter(Progress)
+
+
+def _to_tunix(adapters: Arrays) -> dict:
+    flat = {
+        ("layers", str(index), *name.split("/"), "value"): layer
+        for name, stack in jax.device_get(adapters).items()
+        for index, layer in enumerate(stack)
+    }
+    return traverse_util.unflatten_dict(flat)
+
+
+def _from_tunix(tree: dict, shapes: Arrays) -> Arrays:
+    flat = traverse_util.flatten_dict(tree, sep="/")
+    stacks = {
+        name: np.stack([flat[f"layers/{index}/{name}/value"] for index in range(shape.shape[0])])
+        for name, shape in shapes.items()
+    }
+    return _place(stacks, shapes)
+
+
+def _place(arrays: Any, shapes: Any) -> Any:
+    return jax.device_put(arrays, jax.tree.map(lambda shape: shape.sharding, shapes))
+
+
+def _optimizer_paths(optimizer: Any) -> dict[str, Any]:
+    leaves = jax.tree.leaves_with_path(optimizer)
+    return {jax.tree_util.keystr(path, simple=True, separator="_").replace("/", "_"): leaf for path, leaf in leaves}
+
+
+def save(run: RunFolder, state: State, reference: Arrays | None, progress: Progress) -> None:
+    """Written aside and renamed, so that a numbered folder is always whole."""
+    if progress.step in run.saved_steps:
+        return
+    progress.log_sizes = run.log_sizes()
+    # From the host, so that a checkpoint names no devices and opens on any.
+    items = {"model_params": _to_tunix(state.adapters), "adam": _optimizer_paths(jax.device_get(state.optimizer))}
+    scratch = run.checkpoints.parent / ".unfinished"
+    shutil.rmtree(scratch, ignore_errors=True)
+    scratch.mkdir(parents=True)
+    run.checkpoints.mkdir(exist_ok=True)
+    ocp.save_checkpointables((scratch / "new").absolute(), items | ({"reference": _to_tunix(reference)} if reference else {}))
+    (scratch / "new" / "progress.json").write_bytes(_PROGRESS.dump_json(progress))
+    (scratch / "new").rename(run.checkpoints / str(progress.step))
+    for step in run.saved_steps[: -run.settings.checkpoints_kept]:
+        if (run.checkpoints / str(step) / "progress.json").exists():
+            (run.checkpoints / str(step)).rename(scratch / str(step))
+    shutil.rmtree(scratch)
+    run.back_up()
+
+
+def read_progress(folder: Path) -> Progress:
+    progress = _PROGRESS.validate_json((folder / "progress.json").read_bytes())
+    if progress.format_version > FORMAT_VERSION:
+        raise UserError(f"{folder} was written by a newer release of Show Your Work. Upgrade to open it.")
+    return progress
+
+
+def _load(folder: Path, item: str) -> dict:
+    return ocp.load_checkpointables(folder.absolute(), {item: None})[item]
+
+
+def restore(run: RunFolder, shapes: State) -> tuple[State, Arrays | None, Progress]:
+    folder = run.checkpoints / str(run.saved_steps[-1])
+    progress, stored = read_progress(folder), _load(folder, "adam")
+    leaves = [stored[name] for name in _optimizer_paths(shapes.optimizer)]
+    optimizer = _place(jax.tree.unflatten(jax.tree.structure(shapes.optimizer), leaves), shapes.optimizer)
+    reference = _from_tunix(_load(folder, "reference"), shapes.adapters) if (folder / "reference").exists() else None
+    return State(_from_tunix(_load(folder, "model_params"), shapes.adapters), optimizer), reference, progress
+
+
+def load_adapters(run: RunFolder, network: Network, step: int | None = None) -> Arrays:
+    """The last checkpoint's, unless a step is named."""
+    require_checkpoint(run)
+    folder = run.checkpoints / str(run.saved_steps[-1] if step is None else step)
+    return _from_tunix(_load(folder, "model_params"), network.adapter_shapes)
+
+
+def require_checkpoint(run: RunFolder) -> None:
+    if not run.saved_steps:
+        raise UserError(f"{run.path} has no checkpoint yet. Run 05_grpo_training.ipynb with the same profile and run_dir.")

@@ -1,0 +1,134 @@
+"""Will it fit? The real steps are traced at full size, with no weights and no accelerator."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.sharding import AbstractMesh
+
+from support.errors import UserError
+from support.model import sampling
+from support.model.architectures import read_architecture
+from support.model.devices import AXES, by_rows
+from support.model.files import model_folder
+from support.model.loading import policy_network, read_config
+from support.model.logprobs import target_logprobs
+from support.model.network import Arrays, Network, Weights
+from support.model.packing import Rows, widths_up_to
+from support.model.peak_memory import Tally, resident_bytes
+from support.model.rater import QUESTIONS_AT_ONCE, expected_digit, final_hidden
+from support.settings import Settings
+from support.training import learner
+
+USABLE_SHARE = 0.8
+GIB = 1 << 30
+
+# The published sizes, so that a budget can be made before the licence is accepted.
+_GEMMA = {"head_dim": 256, "query_pre_attn_scalar": 256}
+PUBLISHED: dict[str, dict[str, Any]] = {
+    "gemma-2-2b": _GEMMA
+    | {"model_type": "gemma2", "vocab_size": 256_000, "num_hidden_layers": 26, "hidden_size": 2304}
+    | {"intermediate_size": 9216, "num_attention_heads": 8, "num_key_value_heads": 4, "sliding_window": 4096}
+    | {"final_logit_softcapping": 30.0, "attn_logit_softcapping": 50.0},
+    "gemma-3-12b": _GEMMA
+    | {"model_type": "gemma3_text", "vocab_size": 262_208, "num_hidden_layers": 48, "hidden_size": 3840}
+    | {"intermediate_size": 15_360, "num_attention_heads": 16, "num_key_value_heads": 8, "sliding_window": 1024},
+}
+
+
+@dataclass(frozen=True)
+class Budget:
+    phases: dict[str, dict[str, float]]
+    """GiB on one chip at each phase's peak, by what holds it."""
+    limit: float
+
+    def check(self) -> None:
+        for phase, parts in self.phases.items():
+            if sum(parts.values()) > self.limit:
+                raise UserError(
+                    f"The {phase} phase needs {sum(parts.values()):.1f} GiB a chip, and {self.limit:.1f} are usable. "
+                    "Keep remat and logit_chunk on, lower prompts_per_step, eval_batch or max_new_tokens, "
+                    "or correct chip_memory_gib."
+                )
+
+
+def _config(name: str) -> dict[str, Any]:
+    known = [config for size, config in PUBLISHED.items() if size in name.lower()]
+    return known[0] if known else read_config(model_folder(name, weights=False))
+
+
+def _batch(network: Network, width: int, dtype: Any) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct((network.mesh.shape["fsdp"], width), dtype, sharding=by_rows(network.mesh))
+
+
+def memory_budget(settings: Settings) -> Budget:
+    """At the longest prompt and completion that the settings allow."""
+    network = policy_network(_config(settings.model), AbstractMesh(settings.policy_mesh_shape, AXES), settings)
+    adapter_bytes = resident_bytes(network.adapter_shapes)
+    state = learner.state_shapes(network, learner.make_optimizer(settings))
+    held = {
+        "weights": resident_bytes(network.shapes),
+        "adapters and optimiser": resident_bytes(state) + adapter_bytes * bool(settings.warm_start_steps),
+    }
+    evaluation_cap = settings.eval_max_new_tokens or settings.max_new_tokens
+    peaks = {
+        "decode": _sampling(network, settings, settings.prompts_per_step, settings.generations, settings.max_new_tokens),
+        **_learning(network, settings),
+        # The new state is built beside the old one, from the gradient and Adam's direction.
+        "update": {"activations and copies": resident_bytes(state) + 2 * adapter_bytes},
+        "evaluation": _sampling(network, settings, settings.eval_batch, 1, evaluation_cap),
+    }
+    for phase in ("reference", "train"):
+        peaks[phase]["activations and copies"] += adapter_bytes  # The gradient summed so far.
+    phases = {phase: held | peak for phase, peak in peaks.items()}
+    if settings.judge == "local":
+        phases["judge"] = _judging(settings)
+        if not settings.judge_devices:
+            sharing = phases["judge"]["weights"]
+            phases = {name: parts | {"weights": held["weights"] + sharing} for name, parts in phases.items()}
+    in_gib = {phase: {name: size / GIB for name, size in parts.items()} for phase, parts in phases.items()}
+    return Budget(in_gib, USABLE_SHARE * settings.chip_memory_gib)
+
+
+def _sampling(network: Network, settings: Settings, rows: int, generations: int, cap: int) -> dict[str, int]:
+    plan = sampling.Plan(generations, settings.max_prompt_tokens, cap, stop_tokens=(1,))
+
+    def run(weights: Weights, adapters: Arrays) -> Any:
+        prompts, lengths = jnp.zeros((rows, plan.rest_widths[-1]), int), jnp.ones(rows, int)
+        model = (network, weights, network.by_layer(adapters))
+        last, cache = sampling.prefill(*model, prompts, lengths, plan)
+        return sampling.decode(*model, last, cache, lengths, jnp.zeros(2, jnp.uint32), 1.0, cap, plan)
+
+    return Tally(network, rows, plan.slots).peak(run, network.shapes, network.adapter_shapes)
+
+
+def _learning(network: Network, settings: Settings) -> dict[str, dict[str, int]]:
+    width, chunk = widths_up_to(settings.row_tokens, learner.ROW_WIDTHS)[-1], settings.logit_chunk
+    rows = Rows(*[_batch(network, width, jnp.int32)] * len(Rows._fields))
+    targets = learner.Targets(*[_batch(network, width, jnp.float32)] * len(learner.Targets._fields))
+    knobs = learner.LossSettings(settings.temperature, settings.clip, settings.beta, False)
+
+    def reference(weights: Weights, adapters: Arrays, rows: Rows) -> Any:
+        return target_logprobs(network, weights, adapters if settings.warm_start_steps else None, rows, 1.0, chunk)
+
+    def train(weights: Weights, adapters: Arrays, rows: Rows, targets: learner.Targets) -> Any:
+        return learner.batch_gradient(network, weights, adapters, rows, targets, knobs, chunk)
+
+    inputs, shards = (network.shapes, network.adapter_shapes, rows), network.mesh.shape["fsdp"]
+    return {
+        "reference": Tally(network, shards).peak(reference, *inputs),
+        "train": Tally(network, shards).peak(train, *inputs, targets),
+    }
+
+
+def _judging(settings: Settings) -> dict[str, int]:
+    architecture = read_architecture(_config(settings.judge_model or settings.local_judge_model))
+    network = Network(architecture, AbstractMesh((1, settings.judge_devices or 1), AXES), settings.dtype)
+
+    def rate(weights: Weights, rows: Rows) -> Any:
+        hidden = final_hidden(network, weights, rows)
+        return expected_digit(network, weights.ends, hidden, jnp.arange(QUESTIONS_AT_ONCE), jnp.arange(5))
+
+    rows = Rows(*[_batch(network, settings.judge_max_tokens, jnp.int32)] * len(Rows._fields))
+    return {"weights": resident_bytes(network.shapes)} | Tally(network, 1).peak(rate, network.shapes, rows)
