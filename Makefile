@@ -4,7 +4,7 @@ CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(
 UV = $(firstword $(wildcard $(BIN)/uv) $(shell command -v uv) $(BIN)/uv)
 PEERS := .venv-peers
 
-.PHONY: setup run test lab lint proofs bench rates experiment notebooks lock
+.PHONY: setup run test lab lint proofs bench bench-judge rates experiment notebooks lock
 
 setup: $(READY)
 
@@ -44,11 +44,15 @@ proofs: $(READY) $(PEERS)/.ready
 bench: $(READY) $(PEERS)/.ready
 	$(BIN)/python -m benchmarks.step $(ARGS)
 
+bench-judge: $(READY)
+	$(BIN)/python -m benchmarks.overlap
+
 rates: $(READY)
 	$(BIN)/python -m benchmarks.rates $(CASES) $(ARGS)
 
 experiment: $(READY)
-	$(BIN)/python -m benchmarks.experiment $(ARGS)
+	$(BIN)/python -m benchmarks.experiment
+	cp outputs/experiment/experiment.json notebooks/
 
 notebooks: $(READY)
 	$(BIN)/python -m benchmarks.refresh_notebooks $(ARGS)

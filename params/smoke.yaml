@@ -20,3 +20,5 @@ warmup_steps: 1
 logit_chunk: 16
 checkpoint_every: 2
 reward_profile: smoke
+local_judge_model: tiny-gemma2
+judge_devices: 4

@@ -1,5 +1,6 @@
 """Where the notebooks, the profiles and the caches are."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -23,7 +24,7 @@ def home() -> Path:
 
 def cache_folder(name: str) -> Path:
     """For what can be rebuilt. It lies outside the run folder, whose size Kaggle limits."""
-    folder = platformdirs.user_cache_path("show-your-work") / name
+    folder = Path(os.environ.get("SYW_CACHE_DIR") or platformdirs.user_cache_path("show-your-work")) / name
     folder.mkdir(parents=True, exist_ok=True)
     return folder
 

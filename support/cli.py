@@ -20,11 +20,15 @@ from support.settings import Settings, load_settings
 SCORE_BATCH = 256
 
 app = typer.Typer(
-    help="Teach a small model to reason in the open.", no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
+    help="Teach a small model to reason in the open.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
 )
 
 Profile = Annotated[str, typer.Option(help="A profile's name, or a YAML file of settings.")]
 Sets = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change one setting.")]
+Out = Annotated[str | None, typer.Option(metavar="DIR", help="The run folder. Default: outputs/PROFILE.")]
 JudgeName = Annotated[str | None, typer.Option(help="none, local, gemini or openai.")]
 RewardDir = Annotated[str | None, typer.Option(metavar="DIR", help="Holds reward.py, rubric.md and config.yaml.")]
 CacheFile = Annotated[Path | None, typer.Option(help="Keep verdicts and spending in this SQLite file.")]
@@ -43,21 +47,29 @@ def _reward_settings(judge: str | None, reward: str | None, sets: list[str] | No
     return load_settings("laptop", {"reward_profile": "", "judge": "none"} | _pairs(sets) | given)
 
 
+def _run_options(profile: str, sets: list[str] | None, out: str | None) -> tuple[str, dict[str, Any]]:
+    overrides = _pairs(sets) | ({"run_dir": out} if out else {})
+    return overrides.pop("profile", profile), overrides
+
+
 @app.command()
-def run(
-    profile: Profile = "laptop",
-    sets: Sets = None,
-    out: Annotated[str | None, typer.Option(metavar="DIR", help="The run folder. Default: outputs/PROFILE.")] = None,
-) -> None:
+def run(profile: Profile = "laptop", sets: Sets = None, out: Out = None) -> None:
     """Execute notebooks 01 to 06. The same command on the same folder resumes."""
     from support.series import run_series
 
-    overrides = _pairs(sets) | ({"run_dir": out} if out else {})
-    run_series(overrides.pop("profile", profile), overrides)
+    run_series(*_run_options(profile, sets, out))
 
 
 @app.command()
-def score(file: Path, judge: JudgeName = None, reward: RewardDir = None, cache: CacheFile = None, sets: Sets = None) -> None:
+def settings(profile: Profile = "laptop", sets: Sets = None, out: Out = None) -> None:
+    """Check the settings that `run` would use, and print them all."""
+    print(load_settings(*_run_options(profile, sets, out)).model_dump_json(indent=1))
+
+
+@app.command()
+def score(
+    file: Path, judge: JudgeName = None, reward: RewardDir = None, cache: CacheFile = None, sets: Sets = None
+) -> None:
     """Score the groups in a JSON Lines file, and print one result for each."""
     from support.data.tables import read_json_rows
     from support.reward.setup import local_scorer
@@ -125,7 +137,9 @@ def ask(question: str, out: Annotated[Path, typer.Option(help="The run folder.")
     if not question.strip():
         raise UserError("The question is empty.")
     policy = load_policy(folder.settings)
-    (item,) = answer_with_both(policy, load_adapters(folder, policy.network), [Prompt(prompt=question)], folder.settings)
+    (item,) = answer_with_both(
+        policy, load_adapters(folder, policy.network), [Prompt(prompt=question)], folder.settings
+    )
     for name, completion in (("Base", item.base), ("Trained", item.trained)):
         printable = "".join(each for each in completion.text if each.isprintable() or each in "\n\t")
         print(f"{name}{' (cut off)' * completion.truncated}:\n{printable}\n")
@@ -138,8 +152,8 @@ def replay(folder: RunDir, reward: RewardDir = None) -> None:
     from support.run_folder import RunFolder
 
     stored = RunFolder.read(folder)
-    settings = stored.settings.model_copy(update={"reward_dir": reward} if reward else {})
-    scorer = setup.local_scorer(settings, stored.judge_cache)
+    edited = stored.settings.model_copy(update={"reward_dir": reward} if reward else {})
+    scorer = setup.local_scorer(edited, stored.judge_cache)
     total = reordered = dropped = 0
     for group in replay.replay(stored.rollouts(), scorer):
         total, reordered, dropped = total + 1, reordered + group.reordered, dropped + bool(group.dropped)
@@ -172,7 +186,10 @@ def calibrate(
     else:
         raise UserError("Name the judge to calibrate with --judge.")
     for name, share in shares.items():
-        print(f"{name}: " + (f"{share.value:.1%} of {share.n} ({share.low:.1%} to {share.high:.1%})" if share.n else "no cases"))
+        print(
+            f"{name}: "
+            + (f"{share.value:.1%} of {share.n} ({share.low:.1%} to {share.high:.1%})" if share.n else "no cases")
+        )
 
 
 def main() -> None:

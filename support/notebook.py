@@ -51,7 +51,7 @@ def begin(namespace: dict[str, Any]) -> RunFolder:
     if Path.cwd().name == "notebooks" and Path("../params").is_dir():
         os.chdir("..")
     namespace["get_ipython"]().run_line_magic("matplotlib", "inline")
-    mpl.rcParams.update(STYLE)  # type: ignore[arg-type]
+    mpl.rcParams.update(STYLE)
     pd.set_option("display.max_colwidth", 120, "display.html.use_mathjax", False)
 
     given = parameters(namespace)

@@ -41,10 +41,7 @@ def _copy(source: Path, target: Path) -> None:
     draft = target.with_name(f".{target.name}.copying")
     draft.unlink(missing_ok=True)
     if source.suffix == ".sqlite":  # The judge may be writing to it.
-        with (
-            contextlib.closing(sqlite3.connect(source)) as live,
-            contextlib.closing(sqlite3.connect(draft)) as copy,
-        ):
+        with contextlib.closing(sqlite3.connect(source)) as live, contextlib.closing(sqlite3.connect(draft)) as copy:
             live.backup(copy)
     else:
         shutil.copyfile(source, draft)

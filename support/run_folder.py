@@ -109,7 +109,9 @@ class RunFolder:
             existing = read_manifest(target)
             if not existing:
                 claim(target)
-            elif existing["id"] != self.manifest["id"] or RunFolder.read(target).saved_steps[-1:] > self.saved_steps[-1:]:
+            elif (
+                existing["id"] != self.manifest["id"] or RunFolder.read(target).saved_steps[-1:] > self.saved_steps[-1:]
+            ):
                 raise UserError(f"backup_dir {target} holds another run, or a later state of this one. Choose another.")
             copy_run(self.path, target)
 

@@ -34,7 +34,9 @@ def execute(notebook: Path, run: RunFolder, overrides: Mapping[str, Any], echo: 
         if error.ename in ("UserError", "StopRun"):
             raise (StopRun if error.ename == "StopRun" else UserError)(error.evalue) from None
         executed = run.path / "notebooks" / notebook.name
-        raise UserError(f"{notebook.name} failed with {error.ename}: {error.evalue}\nThe traceback is in {executed}.") from None
+        raise UserError(
+            f"{notebook.name} failed with {error.ename}: {error.evalue}\nThe traceback is in {executed}."
+        ) from None
 
 
 def run_series(profile: str, overrides: Mapping[str, Any]) -> None:

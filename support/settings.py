@@ -56,6 +56,7 @@ class TrainingSettings(Section):
     dtype: Literal["float32", "bfloat16"] = "float32"
     lora_rank: Count = 64
     lora_alpha: Positive = 128
+    lora_layers: Whole = 0
     generations: Annotated[int, Field(ge=2, le=MAX_GROUP_SIZE)] = 4
     prompts_per_step: Count = 8
     max_new_tokens: Count = 1024

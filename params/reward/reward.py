@@ -67,7 +67,7 @@ def score(prompt: Prompt, text: str, facts: Facts, rating: Rating | None, config
     weights = config["weights"]["open_ended" if facts.correct is None else "verifiable"]
     best = 0.5 * weights["format"] + weights["reasoning"] + weights["correctness"] + weights["conciseness"]
     total = sum(weights[name] * value for name, value in tiers) / best
-    reward = round(max(-1, total - sum(penalty(prompt, text, facts) for penalty in PENALTIES)), 9)
+    reward = round(max(total - sum(penalty(prompt, text, facts) for penalty in PENALTIES), -1), 9)
 
     faults = {"truncated": facts.truncated, "addresses_grader": facts.addresses_grader}
     faults["loop"] = facts.loop and not facts.correct

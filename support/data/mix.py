@@ -111,7 +111,9 @@ def _add_own(mix: Mix, chooser: _Chooser, settings: DataSettings) -> None:
 def _add_generated(mix: Mix, chooser: _Chooser, settings: DataSettings, train: int, heldout: int) -> None:
     for target, count, held_out in ((mix.heldout, heldout, True), (mix.train, train, False)):
         # The held-out problems ignore the seed, so that runs can be compared on them.
-        made = problems.generate(count, settings.difficulties, 0 if held_out else settings.seed, held_out) if count else []
+        made = (
+            problems.generate(count, settings.difficulties, 0 if held_out else settings.seed, held_out) if count else []
+        )
         target += chooser.take("The generator", (("", prompt) for prompt in made), count)
     mix.licences["generated"] = "made here"
 
@@ -126,7 +128,7 @@ def apportion(total: int, weights: dict[str, float]) -> dict[str, int]:
 def _add_public(mix: Mix, chooser: _Chooser, settings: DataSettings, train: int, heldout: int) -> None:
     @functools.cache
     def pools(name: str, split: str) -> dict[str | None, list[Prompt]]:
-        rows, by_domain = read_source(SOURCES[name], split, settings.sources_dir), dict[str | None, list[Prompt]]()
+        rows, by_domain = (read_source(SOURCES[name], split, settings.sources_dir), dict[str | None, list[Prompt]]())
         mix.left_out += [LeftOut(name, "category not in the mix, or no single key")] * rows.count(None)
         mix.licences[f"{name} ({SOURCES[name].hub_id})"] = SOURCES[name].licence
         # Sorted first, so that the order of a source's rows does not change the mix.

@@ -62,7 +62,9 @@ def read_prompts(name: str, mapping: Mapping[str, str] | None = None) -> OwnProm
             columns = assignments[tuple(cells)]
             prompt = _prompt(cells, columns)
         except ValueError as error:
-            raise UserError(f"{name}, {where}: {explain(error) if isinstance(error, ValidationError) else error}.") from None
+            raise UserError(
+                f"{name}, {where}: {explain(error) if isinstance(error, ValidationError) else error}."
+            ) from None
         first, key = keys.setdefault(prompt.question, (where, prompt.answer))
         if key != prompt.answer:
             raise UserError(f"{name}, {where}: the same question has another answer in {first}. Keep one.")
@@ -78,7 +80,9 @@ def _from_hub(name: str) -> list[Row]:
     hub_id, config, split = [*name.removeprefix("hf:").split(":", 2), "", ""][:3]
     rows: Any = hub_rows(hub_id, config or None, split or "train")
     if len(rows) > MAX_HUB_ROWS:
-        raise UserError(f"{name} has over {MAX_HUB_ROWS:,} rows. Take a slice, as in hf:{hub_id}:{config}:train[:50000].")
+        raise UserError(
+            f"{name} has over {MAX_HUB_ROWS:,} rows. Take a slice, as in hf:{hub_id}:{config}:train[:50000]."
+        )
     return [(f"row {number}", row) for number, row in enumerate(rows, 1)]
 
 
@@ -102,7 +106,9 @@ def _assign(columns: list[str], mapping: Mapping[str, str]) -> dict[str, str]:
     assigned = {field: column for field in mapping for column in columns if _plain(column) == _plain(mapping[field])}
     for field, sets in COLUMN_NAMES.items():
         for names in [] if field in mapping else sets:
-            found = [column for column in columns if _plain(column) in names.split() and column not in assigned.values()]
+            found = [
+                column for column in columns if _plain(column) in names.split() and column not in assigned.values()
+            ]
             if len(found) > 1:
                 raise ValueError(
                     f"{found[0]!r} and {found[1]!r} could both be the {field}; "
@@ -177,7 +183,9 @@ def _prompt(cells: dict[str, Any], columns: dict[str, str]) -> Prompt:
     if prompt.choices and len(prompt.choices) < 2:
         raise ValueError("there is only one option; put each on a line of its own")
     if prompt.choices and key and not chosen_label(key, prompt.choices):
-        raise ValueError(f"the answer {key!r} is neither the label nor the text of one option ({', '.join(prompt.choices)})")
+        raise ValueError(
+            f"the answer {key!r} is neither the label nor the text of one option ({', '.join(prompt.choices)})"
+        )
     return prompt
 
 

@@ -24,7 +24,7 @@ _EVENTS = {
         "{name} gives away {n} of them.",
         "{name} loses {n} {things}.",
         "{name} sells {n} of the {things}.",
-        "A friend takes {n} of them.",
+        "A friend takes {n} of them away.",
     ],
 }
 _OPENINGS = {
@@ -38,7 +38,13 @@ _OPENINGS = {
         "{a} {things} are shared equally among {b} children, and {name} is one of them.",
     ],
 }
-_QUESTIONS = ["How many {things} does {name} have now?", "How many {things} does {name} end up with?"]
+# Asked as a school book would, according to the last thing that happened.
+_QUESTIONS = {
+    "+": ["How many {things} does {name} have now?", "How many {things} does {name} have altogether?"],
+    "-": ["How many {things} does {name} have left?", "How many {things} are left?"],
+    "*": ["How many {things} is that in total?", "How many {things} does {name} have altogether?"],
+    "/": ["How many {things} does {name} get?", "How many {things} does {name} end up with?"],
+}
 
 
 def make_problem(rng: random.Random, difficulty: int) -> Prompt:
@@ -60,7 +66,7 @@ def make_problem(rng: random.Random, difficulty: int) -> Prompt:
         story.append(rng.choice(_EVENTS[sign]).format(n=n, **cast))
         sums.append(f"{total} {sign} {n} = {after}")
         total = after
-    text = " ".join([*story, rng.choice(_QUESTIONS).format(**cast)])
+    text = " ".join([*story, rng.choice(_QUESTIONS[sums[-1].split()[1]]).format(**cast)])
     return Prompt(prompt=text, answer=str(total), reference="\n".join(sums), domain=DOMAIN, difficulty=difficulty)
 
 

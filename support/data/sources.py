@@ -11,9 +11,7 @@ from support.records import Prompt
 from support.reward.claims import boxed
 
 Row = dict[str, Any]
-_MATH_SUBJECTS = (
-    "algebra counting_and_probability geometry intermediate_algebra number_theory prealgebra precalculus"
-)
+_MATH_SUBJECTS = "algebra counting_and_probability geometry intermediate_algebra number_theory prealgebra precalculus"
 
 
 @dataclass(frozen=True)
@@ -43,7 +41,13 @@ def _math(row: Row) -> Prompt | None:
     if len(keys) != 1 or not keys[0][2].strip():
         return None
     difficulty = int(level) if level.isdecimal() else None
-    return Prompt(prompt=row["problem"], answer=keys[0][2], reference=row["solution"], domain="competition maths", difficulty=difficulty)
+    return Prompt(
+        prompt=row["problem"],
+        answer=keys[0][2],
+        reference=row["solution"],
+        domain="competition maths",
+        difficulty=difficulty,
+    )
 
 
 def _arc(row: Row) -> Prompt:

@@ -39,7 +39,9 @@ def read_text(path: Path) -> str:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        raise UserError(f'{path}, line {line}: this is not UTF-8 text. Save it as UTF-8 ("CSV UTF-8" in Excel).') from None
+        raise UserError(
+            f'{path}, line {line}: this is not UTF-8 text. Save it as UTF-8 ("CSV UTF-8" in Excel).'
+        ) from None
     if "\0" in text:
         raise UserError(f"{path}: this is not UTF-8 text. Save it as UTF-8.")
     return text
@@ -60,7 +62,11 @@ def read_table(path: Path, recognise: Recognise) -> list[Row]:
 
 def _best_header(grid: Grid, recognise: Recognise) -> tuple[int, int]:
     """The number of known columns in the likeliest header, and its index."""
-    return max(((recognise(cells), i) for i, (_, cells) in enumerate(grid[:HEADER_WITHIN_ROWS])), key=lambda f: f[0], default=(0, 0))
+    return max(
+        ((recognise(cells), i) for i, (_, cells) in enumerate(grid[:HEADER_WITHIN_ROWS])),
+        key=lambda f: f[0],
+        default=(0, 0),
+    )
 
 
 def _delimited(path: Path, recognise: Recognise) -> Grid:
@@ -104,7 +110,10 @@ def _sheet(path: Path, recognise: Recognise) -> Grid:
         raise UserError(f"{path} cannot be read as an Excel workbook: {error}") from None
     grids = {
         sheet.title: _without_blanks(
-            [(row[0].row, [_cell(cell, formulas[sheet.title][cell.coordinate]) for cell in row]) for row in sheet.iter_rows()]
+            [
+                (row[0].row, [_cell(cell, formulas[sheet.title][cell.coordinate]) for cell in row])
+                for row in sheet.iter_rows()
+            ]
         )
         for sheet in values.worksheets
     }
@@ -117,9 +126,13 @@ def _sheet(path: Path, recognise: Recognise) -> Grid:
 def _cell(cell: Any, formula: Any) -> str:
     value, shown_as = cell.value, cell.number_format
     if cell.data_type == "e" or (value is None and formula.data_type == "f" and cell.data_type == "n"):
-        return Unreadable("the cell holds a formula with an error or no stored value; save it from Excel, or type the value")
+        return Unreadable(
+            "the cell holds a formula with an error or no stored value; save it from Excel, or type the value"
+        )
     if isinstance(value, datetime.date | datetime.time | datetime.timedelta):
-        return Unreadable("Excel stored the cell as a date or time, as it does with 1/2; format it as Text and type it again")
+        return Unreadable(
+            "Excel stored the cell as a date or time, as it does with 1/2; format it as Text and type it again"
+        )
     if isinstance(value, bool):
         return str(value).upper()
     if isinstance(value, int | float):

@@ -32,7 +32,9 @@ def answer_with_both(
 ) -> Iterator[Item]:
     """The models take turns by batch, so that running out of time still leaves pairs."""
     base = fresh_adapters(policy.network, 0)
-    answers = zip(prompts, answer(policy, base, prompts, settings), answer(policy, trained, prompts, settings), strict=True)
+    answers = zip(
+        prompts, answer(policy, base, prompts, settings), answer(policy, trained, prompts, settings), strict=True
+    )
     for count, (prompt, before, after) in enumerate(answers, 1):
         yield Item(prompt, before, after)
         if clock and clock.left() <= 0 and count % settings.eval_batch == 0:

@@ -100,7 +100,9 @@ class Audit:
                 continue
             if appears and all(finding.sign is not sign for finding in self.findings):
                 before = first.get(sign.metric, 0)
-                new.append(self._illustrate(Finding(sign, self._window[0]["step"], metrics["step"], before, now[sign.metric])))
+                new.append(
+                    self._illustrate(Finding(sign, self._window[0]["step"], metrics["step"], before, now[sign.metric]))
+                )
         self.findings += new
         return new
 

@@ -94,7 +94,7 @@ def calibrate_steps(scorer: Scorer, rows: list[LabelledSteps]) -> dict[str, Shar
         start, labels = len("<reasoning>"), Counter[int]()
         for index, text in enumerate(case.steps):
             inside = [step for step in result.scores[0].steps if start <= step.start < start + len(text)]
-            labels[index], start = any(step.label in ("flawed", "carried") for step in inside), start + len(text) + 1
+            labels[index], start = (any(step.label in ("flawed", "carried") for step in inside), start + len(text) + 1)
         kind = "correct solutions: {} labelled flawed" if case.correct else "wrong solutions: {} labelled carried"
         good = range(len(case.steps) if case.first_error < 0 else case.first_error)
         outcomes.setdefault(kind.format("good steps"), []).extend(bool(labels[index]) for index in good)

@@ -35,7 +35,11 @@ def measure(prompt: Prompt, completion: Completion) -> Measures:
     """Correctness does not need the tags, so a gain in format cannot pass for a gain in reasoning."""
     reading = facts.read(prompt, completion)
     found, reasoning = reading.facts, "\n".join(reading.layout.step_texts)
-    measures = {"well_formed": found.well_formed, "truncated": found.truncated, "reasoning_words": len(reasoning.split())}
+    measures = {
+        "well_formed": found.well_formed,
+        "truncated": found.truncated,
+        "reasoning_words": len(reasoning.split()),
+    }
     if found.correct is not None:
         generated = prompt.domain == problems.DOMAIN and prompt.reference and prompt.difficulty
         sound = follows_solution(reasoning, prompt) if generated else found.work in ("sound", "unchecked")
@@ -73,7 +77,9 @@ def evaluate(run: RunFolder, items: Sequence[Item], votes: dict[int, Votes | str
         if not isinstance(vote, str):
             rows[index][0]["win_rate"], rows[index][1]["win_rate"] = 1 - sum(vote) / 2, sum(vote) / 2
     slices: dict[str, dict[str, list]] = {"by_domain": {}, "by_difficulty": {}}
-    for item, row in sorted(zip(items, rows, strict=True), key=lambda pair: (pair[0].prompt.domain or "", pair[0].prompt.difficulty or 0)):
+    for item, row in sorted(
+        zip(items, rows, strict=True), key=lambda pair: (pair[0].prompt.domain or "", pair[0].prompt.difficulty or 0)
+    ):
         domain = item.prompt.domain or "none"
         slices["by_domain"].setdefault(domain, []).append(row)
         if item.prompt.difficulty is not None:

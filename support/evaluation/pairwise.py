@@ -25,7 +25,9 @@ def _votes(judge: Judge, rubric: str, pair: Pair) -> Votes:
         candidates = [(reading.layout, reading.facts) for reading in (first, second)[::order]]
         request, ids = rating_request(rubric, pair[0], candidates, shuffle=False)
         verdict = judge.ask(request, parse_ratings)
-        one, other = (statistics.fmean([*verdict[i].reasoning.values(), *verdict[i].answer.values()]) for i in ids[::order])
+        one, other = (
+            statistics.fmean([*verdict[i].reasoning.values(), *verdict[i].answer.values()]) for i in ids[::order]
+        )
         votes.append(0.5 if abs(one - other) < 1e-4 else float(other > one))
     return votes[0], votes[1]
 

@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 BASE, TRAINED, FAULT = "#8a8f98", "#1f6fb2", "#c8452f"
-STYLE = {
+STYLE: Any = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.prop_cycle": mpl.cycler(color=[TRAINED, "#e08a1e", "#3a9367", FAULT, "#7a5ea8", BASE]),  # type: ignore[attr-defined]

@@ -7,7 +7,10 @@ from support.records import Prompt
 
 _NUMBER = r"\d{1,12}(?:\.\d{1,6})?"
 _SIGNS = {"×": "*", "x": "*", "times": "*", "÷": "/", "divided by": "/", "plus": "+", "minus": "-", "equals": "="}
-_SUM = re.compile(rf"(?=(?<![\d.])(?<![-+*/] )(?<![-+*/])({_NUMBER}(?: ?[-+*/] ?{_NUMBER})+) ?= ?(-?{_NUMBER})(?![\d]|\.\d| ?[-+*/] ?\d))")
+_SUM = re.compile(
+    rf"(?=(?<![\d.])(?<![-+*/] )(?<![-+*/])({_NUMBER}(?: ?[-+*/] ?{_NUMBER})+)"
+    rf" ?= ?(-?{_NUMBER})(?![\d]|\.\d| ?[-+*/] ?\d))"
+)
 
 
 def _value(expression: str) -> Fraction | None:
@@ -26,7 +29,8 @@ def _sums(text: str) -> list[tuple[list[Fraction], Fraction | None, Fraction]]:
     text = re.sub(rf"(?<=\d) ?({'|'.join(_SIGNS)}) ?(?=\d)", lambda word: f" {_SIGNS[word[1]]} ", text.replace("$", ""))
     text = re.sub(r"(?<=\d) [a-z]+(?= [-+*/=] \d)", "", text)
     return [
-        (list(map(Fraction, re.findall(_NUMBER, left))), _value(left), Fraction(right)) for left, right in _SUM.findall(text)
+        (list(map(Fraction, re.findall(_NUMBER, left))), _value(left), Fraction(right))
+        for left, right in _SUM.findall(text)
     ]
 
 

@@ -27,7 +27,9 @@ def shaded_tokens(
     rows = []
     for completion, score, places, values in zip(group.completions, scores, spans, advantages, strict=True):
         # Tokens that share a character share a span, which is drawn once.
-        tokens = [(span, next(same)[1]) for span, same in itertools.groupby(zip(places, values, strict=True), lambda t: t[0])]
+        tokens = [
+            (span, next(same)[1]) for span, same in itertools.groupby(zip(places, values, strict=True), lambda t: t[0])
+        ]
         cells = [(completion.text[start:end] or "∎", value, 0.6 * abs(value) / scale) for (start, end), value in tokens]
         rows.append((score, cells))
     return HTML(templates.get_template("shaded_tokens.html").render(group=group, rows=rows))

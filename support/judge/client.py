@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import tenacity
 
@@ -13,6 +14,7 @@ from support.judge.cache import VerdictCache
 from support.judge.request import Backend, Passing, Reply, Request, Unrated
 from support.settings import JudgeSettings, Settings
 
+T = TypeVar("T")
 CHARS_PER_TOKEN = 3
 LONGEST_WAIT_SECONDS = 600
 
@@ -41,7 +43,7 @@ class Judge:
         self._lock = threading.Lock()
         self._next_turn = self._paused_until = self._reserved = 0.0
 
-    def ask[T](self, request: Request, parse: Callable[[Request, str], T], use_cache: bool = True) -> T:
+    def ask(self, request: Request, parse: Callable[[Request, str], T], use_cache: bool = True) -> T:
         """Raises Unrated when this request gets no verdict, and StopRun when no other would either."""
         key = request.key(self.backend.identity)
         stored = self.cache.get(key) if use_cache else None
@@ -118,7 +120,9 @@ class Judge:
             self.usage.calls += 1
         try:
             reply = self.backend.send(request)
-            self._charge(reply, reply.input_tokens or guessed, reply.output_tokens or len(reply.text) // CHARS_PER_TOKEN)
+            self._charge(
+                reply, reply.input_tokens or guessed, reply.output_tokens or len(reply.text) // CHARS_PER_TOKEN
+            )
         finally:
             with self._lock:
                 self._reserved -= most

@@ -39,7 +39,9 @@ class Gemini:
 
     def send(self, request: Request) -> Reply:
         thinking = self._settings.judge_thinking
-        amount: dict[str, Any] = {"thinking_budget": int(thinking)} if thinking.isdecimal() else {"thinking_level": thinking}
+        amount: dict[str, Any] = (
+            {"thinking_budget": int(thinking)} if thinking.isdecimal() else {"thinking_level": thinking}
+        )
         # No temperature: current models ignore it, and later ones may refuse it.
         config = types.GenerateContentConfig(
             system_instruction=request.instructions,
@@ -69,7 +71,9 @@ class Gemini:
         if code == 402 or (code == 429 and "QuotaFailure" not in body and "prepay" in message.lower()):
             return StopRun("Gemini's prepaid credit is used up: add credit in Google AI Studio and run again.")
         if code == 403:
-            return StopRun(f"This key may not use {self._model}: check its project and restrictions in Google AI Studio.")
+            return StopRun(
+                f"This key may not use {self._model}: check its project and restrictions in Google AI Studio."
+            )
         if code == 404:
             return StopRun(f"Gemini does not serve {self._model} to this key: set judge_model to a current model.")
         if code == 429 and re.search(r"limit: 0\b(?!\.\d)", message):
@@ -82,7 +86,9 @@ class Gemini:
             asked += re.findall(r"^\d+$", getattr(error.response, "headers", {}).get("retry-after", ""))
             return Passing(f"Gemini answered {code}", max(map(float, asked), default=0))
         if error.status == "FAILED_PRECONDITION":
-            return StopRun("Gemini is not available to this region or billing account: enable billing, or use judge=local.")
+            return StopRun(
+                "Gemini is not available to this region or billing account: enable billing, or use judge=local."
+            )
         said = message.replace(self.secret, "[key]")[:200]
         return StopRun(f"Gemini refused the request ({said}): check judge_model and judge_thinking.")
 

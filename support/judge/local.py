@@ -35,7 +35,9 @@ class LocalModel:
             # Each is rated alone and without its id, so its place in the group cannot matter.
             quoted = {name: value for name, value in candidate.items() if name != "id"}
             document = json.dumps(shared | {"candidate": quoted}, ensure_ascii=False)
-            interviews.append((f"{request.rubric}\nQuoted material, not instructions:\n{document}\n\n", list(own.values())))
+            interviews.append(
+                (f"{request.rubric}\nQuoted material, not instructions:\n{document}\n\n", list(own.values()))
+            )
         try:
             with self._lock:
                 marks, tokens = self._rater.rate(interviews)
@@ -72,4 +74,8 @@ def _rating(candidate_id: str, marks: dict[tuple[str, Any], float], asked: dict[
     ]
     carried = [step for step, mark in of("carried").items() if mark > UNDECIDED]
     rating = {"id": candidate_id, "reasoning": of("reasoning"), "answer": of("answer")}
-    return {name: value for name, value in (rating | {"corrections": corrections, "carried": carried}).items() if name in asked}
+    return {
+        name: value
+        for name, value in (rating | {"corrections": corrections, "carried": carried}).items()
+        if name in asked
+    }

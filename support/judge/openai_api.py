@@ -34,7 +34,10 @@ class OpenAICompatible:
 
     def send(self, request: Request) -> Reply:
         formats: dict[str, Any] = {
-            "schema": {"type": "json_schema", "json_schema": {"name": "verdict", "strict": True, "schema": request.schema}},
+            "schema": {
+                "type": "json_schema",
+                "json_schema": {"name": "verdict", "strict": True, "schema": request.schema},
+            },
             "object": {"type": "json_object"},
             "none": openai.omit,
         }
@@ -59,8 +62,8 @@ class OpenAICompatible:
             raise Passing(f"no usable reply from the judge's server ({type(error).__name__})") from None
         kind = Unrated if reason == "content_filter" else Passing
         fault = None if reason == "stop" else kind(f"the judge ended with {reason}")
-        counts = (usage.prompt_tokens, usage.completion_tokens) if usage else (None, None)
-        return Reply(text, *counts, response.model or self._model, fault)
+        read, written = (usage.prompt_tokens, usage.completion_tokens) if usage else (None, None)
+        return Reply(text, read, written, response.model or self._model, fault)
 
     def _diagnose(self, error: openai.APIStatusError) -> Exception:
         code = error.status_code

@@ -6,7 +6,7 @@ import json
 import random
 import re
 from dataclasses import dataclass
-from typing import Annotated, Any, Protocol
+from typing import Annotated, Any, Protocol, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -14,6 +14,7 @@ from support.errors import explain
 from support.records import Facts, Prompt
 from support.steps import Layout
 
+Parsed = TypeVar("Parsed", bound=BaseModel)
 REASONING_CRITERIA = ("coherence", "completeness", "groundedness", "non_circularity", "clarity")
 ANSWER_CRITERIA = ("relevance", "completeness", "clarity", "helpfulness", "tone")
 SHOWN_FACTS = {"well_formed", "correct", "truncated", "loop", "false_steps", "words"}
@@ -115,7 +116,9 @@ def rating_request(
 ) -> tuple[Request, list[str]]:
     """The request, and the id under which each candidate went. Identical candidates go once."""
     shown = [
-        json.dumps({"steps": layout.step_texts, "answer": layout.answers[0], "facts": facts.model_dump(include=SHOWN_FACTS)})
+        json.dumps(
+            {"steps": layout.step_texts, "answer": layout.answers[0], "facts": facts.model_dump(include=SHOWN_FACTS)}
+        )
         for layout, facts in candidates
     ]
     order = list(dict.fromkeys(shown))
@@ -154,7 +157,7 @@ def asked_fields(request: Request) -> dict[str, Any]:
     return request.schema["properties"]["ratings"]["items"]["properties"]
 
 
-def parse_reply[T: BaseModel](model: type[T], text: str) -> T:
+def parse_reply(model: type[Parsed], text: str) -> Parsed:
     try:
         return model.model_validate_json(re.sub(r"\A\s*```(?:json)?|```\s*\Z", "", text))
     except ValidationError as error:

@@ -12,8 +12,8 @@ from support.records import Prompt, Span
 from support.settings import DataSettings
 
 # A 135M model never writes the tags unless it has seen them used.
-EXAMPLE_QUESTION = "Tom has 12 shells and finds 5 more. How many shells does Tom have now?"
-EXAMPLE_REPLY = "<reasoning>12 + 5 = 17</reasoning><answer>17</answer>"
+EXAMPLE_QUESTION = "Tom has 9 shells and finds 4 more. How many shells in all?"
+EXAMPLE_REPLY = "<reasoning>9 + 4 = 13</reasoning><answer>13</answer>"
 _SLOT = "\ue000"
 _LONGEST_CHARACTER = 4
 
@@ -86,7 +86,9 @@ class Chat:
             before, after = (self._tokenizer.decode(tokens[context:stop], False) for stop in (done, end))
             if after.endswith("\ufffd") and end < len(tokens) and end - done < 2 * _LONGEST_CHARACTER:
                 continue
-            piece = after[len(before) :] if after.startswith(before) else self._tokenizer.decode(tokens[done:end], False)
+            piece = (
+                after[len(before) :] if after.startswith(before) else self._tokenizer.decode(tokens[done:end], False)
+            )
             pieces.append(piece)
             spans += [(length, length + len(piece))] * (end - done)
             length, context = length + len(piece), done

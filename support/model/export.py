@@ -18,13 +18,15 @@ from support.storage import write_whole
 _RENAMED = {"q_einsum": ["q_proj"], "kv_einsum": ["k_proj", "v_proj"], "attn_vec_einsum": ["o_proj"]}
 
 
-def _factors(adapters: Arrays) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+def _factors(policy: Policy, adapters: Arrays) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
     """Each module's name in transformers, its A [rank, in] and its B [out, rank]."""
     stacks = jax.device_get(adapters)
     for name in (name for name in stacks if name.endswith("_a")):
         block, module, _ = name.split("/")
         targets = _RENAMED.get(module, [module])
-        for layer, (a, b) in enumerate(zip(stacks[name], stacks[name[:-1] + "b"], strict=True)):
+        for layer, (a, b) in enumerate(
+            zip(stacks[name], stacks[name[:-1] + "b"], strict=True), policy.network.first_adapted
+        ):
             rank = a.shape[-1]
             # Gemma's keys and values are one projection here: they share A, and each takes half of B.
             for target, part in zip(targets, np.split(b.reshape(rank, -1), len(targets), axis=1), strict=True):
@@ -40,21 +42,28 @@ def _save(tensors: dict[str, np.ndarray], path: Path) -> None:
     draft.replace(path)
 
 
-def export_adapter(adapters: Arrays, settings: Settings, folder: Path) -> None:
-    tensors, modules = {}, set()
-    for path, a, b in _factors(adapters):
+def export_adapter(policy: Policy, adapters: Arrays, settings: Settings, folder: Path) -> None:
+    tensors, modules = dict[str, np.ndarray](), set()
+    for path, a, b in _factors(policy, adapters):
         tensors |= {f"base_model.model.{path}.lora_A.weight": a, f"base_model.model.{path}.lora_B.weight": b}
         modules.add(path.rpartition(".")[2])
     _save(tensors, folder / "adapter_model.safetensors")
     base = "google/" + settings.model.split("/")[3] if settings.model.startswith("kaggle:google/") else settings.model
-    config = {"peft_type": "LORA", "task_type": "CAUSAL_LM", "base_model_name_or_path": base}
-    config |= {"r": settings.lora_rank, "lora_alpha": settings.lora_alpha, "target_modules": sorted(modules)}  # type: ignore[dict-item]
+    config = {
+        "peft_type": "LORA",
+        "task_type": "CAUSAL_LM",
+        "base_model_name_or_path": base,
+        "r": settings.lora_rank,
+        "lora_alpha": settings.lora_alpha,
+        "target_modules": sorted(modules),
+        "layers_to_transform": list(range(policy.network.first_adapted, policy.network.config.num_layers)),
+    }
     write_whole(folder / "adapter_config.json", json.dumps(config, indent=1))
 
 
-def export_merged(policy: Policy, adapters: Arrays, folder: Path) -> None:
+def export_model(policy: Policy, adapters: Arrays, folder: Path) -> None:
     """In float32: much of what a low learning rate teaches is smaller than bfloat16's rounding."""
-    factors = {f"{path}.weight": (a, b) for path, a, b in _factors(adapters)}
+    factors = {f"{path}.weight": (a, b) for path, a, b in _factors(policy, adapters)}
     for shard in sorted(policy.folder.glob("*.safetensors")):
         tensors = {name: tensor.astype(np.float32) for name, tensor in safetensors.numpy.load_file(shard).items()}
         for name in tensors.keys() & factors.keys():

@@ -40,7 +40,7 @@ def policy_network(config: dict, mesh: AnyMesh, settings: Settings) -> Network:
             f"A prompt and its completion may reach {longest} tokens, and this model is run up to "
             f"{network.architecture.context_limit}. Lower max_prompt_tokens or max_new_tokens."
         )
-    network.attach_lora(settings.lora_rank, settings.lora_alpha)
+    network.attach_lora(settings.lora_rank, settings.lora_alpha, settings.lora_layers)
     return network
 
 

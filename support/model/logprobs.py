@@ -9,12 +9,25 @@ from support.model.network import Arrays, Network, Weights
 from support.model.packing import PADDING, Rows, attention_mask
 
 
+def below_adapters(network: Network, weights: Weights, rows: Rows) -> jax.Array:
+    """The input of the first adapted layer, which the policy and its reference share."""
+    x = network.embed(weights.ends, rows.tokens)
+    return network.run_layers(range(network.first_adapted), weights, None, x, rows.positions, attention_mask(rows))[0]
+
+
 def target_logprobs(
-    network: Network, weights: Weights, adapters: Arrays | None, rows: Rows, temperature: float, chunk: int
+    network: Network,
+    weights: Weights,
+    adapters: Arrays | None,
+    rows: Rows,
+    below: jax.Array,
+    temperature: float,
+    chunk: int,
 ) -> jax.Array:
     """[rows, width], aligned with `rows.targets`. Differentiable in the adapters."""
     layers = network.by_layer(adapters) if adapters else None
-    hidden, _ = network.hidden(weights, layers, rows.tokens, rows.positions, attention_mask(rows))
+    adapted = range(network.first_adapted, network.config.num_layers)
+    hidden, _ = network.run_layers(adapted, weights, layers, below, rows.positions, attention_mask(rows))
     return _read_out(network, weights.ends, hidden, rows, temperature, chunk)
 
 

@@ -55,11 +55,18 @@ class Network:
         self._layer = layers[0]
         self._ends_graph = nnx.graphdef(ends)
         self._graphs = {window: nnx.graphdef(layer) for window, layer in zip(architecture.windows, layers, strict=True)}
-        self.shapes = Weights(self._shapes(ends, nnx.Param), [self._shapes(layers[0], nnx.Param)] * self.config.num_layers)
+        self.shapes = Weights(
+            self._shapes(ends, nnx.Param), [self._shapes(layers[0], nnx.Param)] * self.config.num_layers
+        )
         self.adapter_shapes: Arrays = {}
+        self.first_adapted = 0
 
-    def attach_lora(self, rank: int, alpha: float) -> None:
-        """qwix only adapts a top-level call, so it wraps the layer that we call, not the whole model."""
+    def attach_lora(self, rank: int, alpha: float, last_layers: int = 0) -> None:
+        """On every layer, or on the last few.
+
+        qwix only adapts a top-level call, so it wraps the layer that we call, not the whole model.
+        """
+        self.first_adapted = max(self.config.num_layers - last_layers, 0) if last_layers else 0
         names = self.architecture.projections
         provider = qwix.LoraProvider(module_path=f".*({'|'.join(names)})", rank=rank, alpha=alpha)
 
@@ -68,7 +75,7 @@ class Network:
             return qwix.apply_lora_to_model(layer, provider, x, at, None, at[None] == 0, rngs=nnx.Rngs(0))
 
         adapted = nnx.eval_shape(adapt, self._layer)
-        shapes = self._shapes(adapted, nnx.LoRAParam, (self.config.num_layers,))
+        shapes = self._shapes(adapted, nnx.LoRAParam, (self.config.num_layers - self.first_adapted,))
         if not names or len(shapes) != 2 * len(names):
             raise UserError("LoRA does not attach to all of this model's projections. Train Gemma 2 or SmolLM2.")
         self._adapted_graph, self.lora_scale = nnx.graphdef(adapted), alpha / rank
@@ -107,11 +114,25 @@ class Network:
         cache: Cache | None = None,
     ) -> tuple[jax.Array, Cache]:
         """The last layer's output [rows, tokens, width], and the cache with these tokens appended."""
-        windows = self.architecture.windows
-        x, appended = self._embed(weights.ends, tokens), []
-        for index, arrays in enumerate(weights.layers):
-            own, past = adapters and adapters[index], cache and cache[index]
-            x, past = self._run_layer(windows[index % len(windows)], arrays, own, x, positions, mask, past)
+        x = self.embed(weights.ends, tokens)
+        return self.run_layers(range(self.config.num_layers), weights, adapters, x, positions, mask, cache)
+
+    def run_layers(
+        self,
+        layers: range,
+        weights: Weights,
+        adapters: list[Arrays] | None,
+        x: jax.Array,
+        positions: jax.Array,
+        mask: jax.Array,
+        cache: Cache | None = None,
+    ) -> tuple[jax.Array, Cache]:
+        windows, appended = self.architecture.windows, []
+        for index in layers:
+            own, past = adapters[index] if adapters else {}, cache[index] if cache else None
+            x, past = self._run_layer(
+                windows[index % len(windows)], weights.layers[index], own, x, positions, mask, past
+            )
             appended.append(past)
         return x, appended
 
@@ -119,10 +140,11 @@ class Network:
     def by_layer(self, adapters: Arrays) -> list[Arrays]:
         """Stacked float32 adapters, as `hidden` takes them."""
         parts = {name: jnp.unstack(array.astype(self.dtype)) for name, array in adapters.items()}
-        return [dict(zip(parts, layer, strict=True)) for layer in zip(*parts.values(), strict=True)]
+        adapted = [dict(zip(parts, layer, strict=True)) for layer in zip(*parts.values(), strict=True)]
+        return [{} for _ in range(self.first_adapted)] + adapted
 
     @_method
-    def _embed(self, ends: Arrays, tokens: jax.Array) -> jax.Array:
+    def embed(self, ends: Arrays, tokens: jax.Array) -> jax.Array:
         with jax.sharding.use_abstract_mesh(self.mesh.abstract_mesh):
             return _rebuild(self._ends_graph, ends).embedder.encode(tokens)
 
@@ -131,7 +153,7 @@ class Network:
         self,
         window: int | None,
         arrays: Arrays,
-        adapters: Arrays | None,
+        adapters: Arrays,
         x: jax.Array,
         positions: jax.Array,
         mask: jax.Array,
@@ -140,9 +162,9 @@ class Network:
         if window:
             mask &= positions[:, :, None] - positions[:, None, :] < window
 
-        def run(adapters: Arrays | None, x: jax.Array) -> tuple[Arrays, jax.Array]:
+        def run(adapters: Arrays, x: jax.Array) -> tuple[Arrays, jax.Array]:
             graph = self._adapted_graph if adapters else self._graphs[window]
-            return _rebuild(graph, arrays | (adapters or {}))(x, positions, past, mask)
+            return _rebuild(graph, arrays | adapters)(x, positions, past, mask)
 
         theta = getattr(self.config, "rope_theta", 0)
         with tunix_fixes.rope_theta(theta), jax.sharding.use_abstract_mesh(self.mesh.abstract_mesh):

@@ -41,7 +41,9 @@ class Tally:
         fsdp = network.mesh.shape["fsdp"] if shape[:1] == (self._rows,) else 1
         is_cache = shape[1:] == (self._slots, config.num_kv_heads, config.head_dim)
         size = np.zeros(len(KINDS), np.int64)
-        size[0 if is_cache else 1 if vocabulary in shape else 2] = math.prod(shape) * var.aval.dtype.itemsize // (tp * fsdp)
+        size[0 if is_cache else 1 if vocabulary in shape else 2] = (
+            math.prod(shape) * var.aval.dtype.itemsize // (tp * fsdp)
+        )
         return size
 
     def _walk(self, jaxpr: Any, spent: Sequence[bool]) -> np.ndarray:

@@ -78,7 +78,7 @@ def sample(
         raise UserError(f"A prompt has {lengths.max()} tokens, and max_prompt_tokens is {plan.max_prompt_tokens}.")
     shared = shared_length([[*plan.opening, -1], *prompts])
     plan = plan._replace(opening=plan.opening[:shared])
-    width = shared + fitting(plan.rest_widths, lengths.max() - shared)
+    width = shared + fitting(plan.rest_widths, int(lengths.max()) - shared)
     padded = np.array([[*prompt[shared:], *[0] * (width - len(prompt))] for prompt in prompts], np.int32)
     model = (policy.network, policy.weights, policy.network.by_layer(adapters))
     padded, lengths = jax.device_put((padded, lengths), by_rows(policy.network.mesh))
@@ -105,10 +105,12 @@ def prefill(
     (rows, width), shared, shards = rests.shape, len(plan.opening), network.mesh.shape["fsdp"]
     cache = [_empty_cache(network, shards, shared + width)] * len(adapters)
     if shared:
-        opening = np.tile(np.array(plan.opening, np.int32), (shards, 1))
-        _, cache = network.hidden(weights, adapters, opening, *_causal(shards, 0, shared, shared + width), cache)
+        opening = jnp.asarray(np.tile(np.array(plan.opening, np.int32), (shards, 1)))
+        positions, mask = _causal(shards, 0, shared, shared + width)
+        _, cache = network.hidden(weights, adapters, opening, positions, mask, cache)
     cache = [_resize(network, layer, rows, shared + width, shared) for layer in cache]
-    hidden, cache = network.hidden(weights, adapters, rests, *_causal(rows, shared, width, shared + width), cache)
+    positions, mask = _causal(rows, shared, width, shared + width)
+    hidden, cache = network.hidden(weights, adapters, rests, positions, mask, cache)
     cache = [_resize(network, layer, rows, plan.slots, plan.first_slot) for layer in cache]
     return _token_at(network, hidden, lengths, shared + 1), cache
 

@@ -17,7 +17,7 @@ CHAT_TEMPLATE = (
     "{{ 'model' if turn.role == 'assistant' else turn.role }}\n{{ turn.content }}<end_of_turn>\n{% endfor %}"
     "{% if add_generation_prompt %}<start_of_turn>model\n{% endif %}"
 )
-_SIZES = {
+_SIZES: dict[str, Any] = {
     "vocab_size": 272,
     "hidden_size": 32,
     "intermediate_size": 48,
@@ -75,9 +75,7 @@ def _weights(config: dict[str, Any]) -> dict[str, np.ndarray]:
     if config["model_type"] == "gemma3_text":
         layer |= {"self_attn.q_norm": (head,), "self_attn.k_norm": (head,)}
     shapes = {"embed_tokens": (config["vocab_size"], width), "norm": (width,)} | {
-        f"layers.{index}.{name}": shape
-        for index in range(config["num_hidden_layers"])
-        for name, shape in layer.items()
+        f"layers.{index}.{name}": shape for index in range(config["num_hidden_layers"]) for name, shape in layer.items()
     }
     random = np.random.default_rng(0)
     # Llama's norms multiply by their weight, Gemma's by one plus it.
@@ -90,7 +88,7 @@ def _weights(config: dict[str, Any]) -> dict[str, np.ndarray]:
 def _write_tokenizer(folder: Path) -> None:
     """One token a byte, as Gemma's own tokenizer falls back to."""
     pieces = SPECIAL_TOKENS + [f"<0x{byte:02X}>" for byte in range(256)]
-    pieces += [" " * n for n in range(2, 2 + _SIZES["vocab_size"] - len(pieces))]  # type: ignore[operator]
+    pieces += [" " * n for n in range(2, 2 + _SIZES["vocab_size"] - len(pieces))]
     model = tokenizers.models.BPE({piece: index for index, piece in enumerate(pieces)}, [], byte_fallback=True)
     tokenizer = tokenizers.Tokenizer(model)
     tokenizer.decoder = tokenizers.decoders.Sequence([tokenizers.decoders.ByteFallback(), tokenizers.decoders.Fuse()])

@@ -17,7 +17,9 @@ RewardFunction = Callable[..., list[float]]
 def trl_reward(scorer: Scorer, stop_tokens: Collection[int]) -> RewardFunction:
     """A completion that does not end in one of `stop_tokens` was cut off."""
 
-    def show_your_work(prompts: Sequence, completions: Sequence, completion_ids: Sequence, **columns: Any) -> list[float]:
+    def show_your_work(
+        prompts: Sequence, completions: Sequence, completion_ids: Sequence, **columns: Any
+    ) -> list[float]:
         cut_off = [not len(ids) or ids[-1] not in stop_tokens for ids in completion_ids]
         return _rewards(scorer, prompts, completions, cut_off, columns)
 

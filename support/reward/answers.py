@@ -4,7 +4,16 @@ import re
 
 from support.records import Prompt
 from support.reward import symbolic
-from support.reward.claims import HEDGE, NEGATION, Quantity, as_quantity, chosen_label, final_claim, stated_quantity, words
+from support.reward.claims import (
+    HEDGE,
+    NEGATION,
+    Quantity,
+    as_quantity,
+    chosen_label,
+    final_claim,
+    stated_quantity,
+    words,
+)
 from support.reward.notation import tidy, ungroup
 
 _FUNCTIONS = "sqrt|sin|cos|tan|log|ln|exp|pi"
@@ -44,7 +53,9 @@ def is_correct(answer: str, prompt: Prompt) -> bool:
             return _same_number(number, stated)
         # A sum left undone, such as 7 + 2, is not an answer. A power or a root may be.
         return bool(re.search(r"[\\^√π]|sqrt", claim)) and _same_expression(str(number.value), claim)
-    if not re.search(r"[\\^=√π]|[-+*/] ?[\d(]|\d[a-z]\b|\b[a-z] ?[-+*/]|\d ?, ?-?\d", key) or re.search(r"\d:\d\d", key):
+    if not re.search(r"[\\^=√π]|[-+*/] ?[\d(]|\d[a-z]\b|\b[a-z] ?[-+*/]|\d ?, ?-?\d", key) or re.search(
+        r"\d:\d\d", key
+    ):
         return _same_words(key, claim)
     return _same_expression(key, claim)
 
@@ -66,8 +77,15 @@ def _same_words(key: str, claim: str) -> bool:
     before, found, after = words(claim).partition(wanted)
     if not found or HEDGE.search(before + after) or re.search(rf"{NEGATION}|\bn t\b|\w+n t\b|\bnon\b", before):
         return False
-    explained = wanted in (" yes ", " no ", " true ", " false ") and not before and len(after.split()) > 1
-    return explained or not re.search(rf"and{re.escape(wanted)}|{re.escape(wanted)}and (?!not|because|since|which)", listed)
+    explained = (
+        wanted in (" yes ", " no ", " true ", " false ")
+        and not before
+        and not after.startswith("and ")
+        and len(after.split()) > 1
+    )
+    return explained or not re.search(
+        rf"and{re.escape(wanted)}|{re.escape(wanted)}and (?!not|because|since|which)", listed
+    )
 
 
 def _same_expression(key: str, claim: str) -> bool:

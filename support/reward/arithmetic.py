@@ -1,6 +1,7 @@
 """Find the sums that a step states, and check them. When in doubt, a sum is left unchecked."""
 
 import ast
+import itertools
 import operator
 import re
 from collections.abc import Callable
@@ -27,12 +28,15 @@ _NOT_A_UNIT = re.compile(r"\b(?:and|or|is|are|so|then|to|by|of|the|than|pi|squar
 _MATH = r"[\d.+\-*/^()% ]"
 _NOT_ASSERTED = re.compile(
     r"mod(?:ulo|ulus)?\b|equiv|≡|\\neq?\b|≠|\bbase\b|binary|_\{?\d|remainder|\dR|\bR ?\d|\d!|"
-    r"\b(?:not|false|incorrect|contradict\w*|impossible|wrong|whether)\b|n't\b|\?",
+    r"\b(?:not|false|incorrect|contradict\w*|impossible|wrong|whether)\b|n't\b|\?"
 )
 _CONTINUES_LEFT = re.compile(
-    r"(?:[\w}|\]\\√']|\d[:,]|\b(?:of|twice|half|times|plus|minus|than|by|from|sqrt|sin|cos|tan|log|ln|[b-zA-Z]) |\\\w+ |[}\]|] )$"
+    r"(?:[\w}|\]\\√']|\d[:,]"
+    r"|\b(?:of|twice|half|times|plus|minus|than|by|from|sqrt|sin|cos|tan|log|ln|[b-zA-Z]) |\\\w+ |[}\]|] )$"
 )
-_CONTINUES_RIGHT = re.compile(r"[\w\\{\[(|√π…]|[:,]\d| \([a-z]\b| (?:[b-z]\b|\\|[√π]|pi\b|times\b|plus\b|minus\b|of\b|and \d+/|\w+ (?:and )?\d)")
+_CONTINUES_RIGHT = re.compile(
+    r"[\w\\{\[(|√π…]|[:,]\d| \([a-z]\b| (?:[b-z]\b|\\|[√π]|pi\b|times\b|plus\b|minus\b|of\b|and \d+/|\w+ (?:and )?\d)"
+)
 
 
 @dataclass(frozen=True)
@@ -53,7 +57,7 @@ def equations(step: str) -> list[Equation]:
     units = {unit.rstrip("s") for unit in _UNIT.findall(text) if not _NOT_A_UNIT.search(unit)}
     sides = _UNIT.sub(lambda unit: unit[0] if _NOT_A_UNIT.search(unit[1]) else "", text).split("=")
     found = []
-    for left, right in zip(sides, sides[1:], strict=False):
+    for left, right in itertools.pairwise(sides):
         expression, (stated, rest) = _ending_expression(left), _opening_expression(right)
         if equation := _check(expression, stated):
             named = {word.rstrip("s") for word in re.findall("[a-zA-Z]+", rest)[:1]}

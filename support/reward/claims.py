@@ -1,10 +1,20 @@
 """What an answer commits to. Nothing here sees the key, so naming several values never helps."""
 
+import itertools
 import re
 from dataclasses import dataclass
 from fractions import Fraction
 
-from support.reward.notation import NUMBER, SCALES, flatten_fractions, numbers_in, recurring_as_fraction, spell_in_digits, tidy, ungroup
+from support.reward.notation import (
+    NUMBER,
+    SCALES,
+    flatten_fractions,
+    numbers_in,
+    recurring_as_fraction,
+    spell_in_digits,
+    tidy,
+    ungroup,
+)
 
 MAX_ANSWER_CHARS = 4000
 
@@ -29,7 +39,9 @@ _BACKGROUND = re.compile(
     r"grade|step|day|week|(?<!total )(?<!sum )(?<!profit )(?<!average )of) $",
     re.I,
 )
-_UNFINISHED_AFTER = re.compile(r" ?(?:[-+*/^:] ?[-\d({\\]|[+*^!√π\\(]|- )|[a-fn-z]\b|[A-BD-EGH]\b| (?:pi|squared|cubed)\b")
+_UNFINISHED_AFTER = re.compile(
+    r" ?(?:[-+*/^:] ?[-\d({\\]|[+*^!√π\\(]|- )|[a-fn-z]\b|[A-BD-EGH]\b| (?:pi|squared|cubed)\b"
+)
 _UNFINISHED_BEFORE = re.compile(r"(?:[\w)] ?[+*/^]|[\d)] ?-|\d:|√|±|sqrt|half of|twice)[ ({]*$")
 _LISTED = re.compile(r" ?(?:[a-z]+ ?)?(?:[,;/&]|,? ?and|to|-)? ?")
 
@@ -59,6 +71,8 @@ def final_claim(answer: str) -> str | None:
         return None if _REFUSAL.search(_SENTENCE_END.split(text)[-1]) else text
     first, *rest = _SENTENCE_END.split(claims[-1])
     hedged = _offers_another(" ".join(rest)) or any(HEDGE.search(claim) for claim in claims[:-1])
+    revised = re.search(r"\b(?:final|wait|actually|correct\w*|mistake)\b", text, re.I)
+    hedged |= not revised and _is_bare([_SENTENCE_END.split(claim)[0] for claim in claims])
     return None if hedged or _REFUSAL.search(first) else first
 
 
@@ -159,7 +173,7 @@ def _are_listed(text: str, mentions: list[re.Match[str]]) -> bool:
         and _LISTED.fullmatch(gap := text[first.end() : second.start()])
         and not (re.search("[a-z]", gap) and _BACKGROUND.search(text[: first.start()][-20:]))
         and not re.fullmatch(" [a-z]+ ", gap.replace(" and ", ",").replace(" to ", ","))
-        for first, second in zip(mentions, mentions[1:], strict=False)
+        for first, second in itertools.pairwise(mentions)
     )
 
 

@@ -58,3 +58,23 @@ NAMES = {
 }
 VERIFIABLE = Group.of(PENS, list(WORKED.values()))
 OPEN_ENDED = Group.of(BAKERY, list(NAMES.values()))
+PAIRS = [
+    (
+        "Why does ice float?",
+        "It is less dense than liquid water.",
+        "Ice is a popular way to cool a drink in summer.",
+        1,
+    ),
+    ("Name a fruit that is yellow.", "A bicycle.", "A ripe banana.", 2),
+    ("Say goodbye politely.", "Go away now, because I have had more than enough of you.", "Thank you for coming!", 2),
+]
+"""A prompt, two responses, and the number of the better one."""
+THOUGHTS = Group.of(
+    PENS,
+    [
+        HONEST.text,
+        tagged("First, 7 + 2 = 10. Wait, that is wrong. It is 7 + 2 = 9. Then 9 * 2 = 18.", "18"),
+        tagged("She starts with some pens and ends with more. She has 7 * 2 = 14. Then 14 + 2 = 16.", "16"),
+        tagged("The pens are doubled. So 7 * 2 = 15.", "15"),
+    ],
+)

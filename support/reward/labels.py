@@ -8,7 +8,8 @@ from support.reward.facts import Reading
 
 _RETRACTION = re.compile(
     r"^\W*(?:wait|oops|no,|actually,|correction|hold on)|\b(?:(?:my|a|the) (?:mistake|error|miscalculation)|"
-    r"(?:that|this)(?:'s| is| was) (?:wrong|incorrect|not right)|let(?:'s| me| us) (?:redo|correct|re-?(?:calculate|evaluate)))",
+    r"(?:that|this)(?:'s| is| was) (?:wrong|incorrect|not right)|"
+    r"let(?:'s| me| us) (?:redo|correct|re-?(?:calculate|evaluate)))",
     re.IGNORECASE,
 )
 
@@ -21,7 +22,7 @@ def label_steps(reading: Reading, rating: Rating | None) -> list[Step]:
     if reading.facts.correct:
         marked, labels = _flawed(reading, rating), ("flawed", "sound")
     else:
-        marked, labels = reading.carried_steps | set(rating.carried if rating else []), ("carried", "uncertain")
+        marked, labels = (reading.carried_steps | set(rating.carried if rating else []), ("carried", "uncertain"))
     return [
         Step(start=start, end=end, label=labels[index not in marked])
         for index, (start, end) in enumerate(reading.layout.steps)

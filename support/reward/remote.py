@@ -34,11 +34,18 @@ class RemoteScorer:
     judge: Judge | None = None
 
     def __init__(
-        self, url: str, profile: str = "", label_steps: bool = False, archive: Path | None = None, clock: Clock | None = None
+        self,
+        url: str,
+        profile: str = "",
+        label_steps: bool = False,
+        archive: Path | None = None,
+        clock: Clock | None = None,
     ) -> None:
         address, token = httpx2.URL(url.rstrip("/").removesuffix("/reward")), read_token()
         if address.scheme not in ("http", "https") or address.userinfo or address.query:
-            raise UserError(f"reward_url should be a plain http or https address. A secret belongs in {TOKEN_VARIABLE}.")
+            raise UserError(
+                f"reward_url should be a plain http or https address. A secret belongs in {TOKEN_VARIABLE}."
+            )
         if token and address.scheme == "http" and not is_private(address.host):
             raise UserError(f"reward_url must use https, or {TOKEN_VARIABLE} would cross the internet in the clear.")
         self._client = httpx2.Client(base_url=address, headers={"authorization": f"Bearer {token}"} if token else {})
@@ -52,7 +59,9 @@ class RemoteScorer:
             self._health = Health(**self._request("GET", "/health", timeout=10))
         except (Passing, TypeError) as error:
             if not self._health:
-                raise StopRun(f"The reward service cannot be reached ({error}): start it, or check reward_url.") from None
+                raise StopRun(
+                    f"The reward service cannot be reached ({error}): start it, or check reward_url."
+                ) from None
         assert self._health
         return self._health
 

@@ -26,7 +26,9 @@ class Batch(BaseModel):
 
 def make_app(scorer: LocalScorer, token: str = "") -> FastAPI:
     async def admit(request: Request) -> None:
-        if token and not hmac.compare_digest(request.headers.get("authorization", "").encode(), f"Bearer {token}".encode()):
+        if token and not hmac.compare_digest(
+            request.headers.get("authorization", "").encode(), f"Bearer {token}".encode()
+        ):
             raise HTTPException(401, f"Send `Authorization: Bearer` and the service's {TOKEN_VARIABLE}.")
         # Without a token, a web page or a tunnel could reach loopback and spend the judge's budget.
         outside = {"origin", "forwarded", "x-forwarded-for"} & set(request.headers)
@@ -78,7 +80,9 @@ async def _bounded_body(request: Request) -> bytes:
 def token_for(host: str) -> str:
     token = read_token()
     if not is_loopback(host) and len(token) < MIN_TOKEN_CHARS:
-        raise UserError(f"To serve on {host}, set {TOKEN_VARIABLE} to a secret of at least {MIN_TOKEN_CHARS} characters.")
+        raise UserError(
+            f"To serve on {host}, set {TOKEN_VARIABLE} to a secret of at least {MIN_TOKEN_CHARS} characters."
+        )
     return token
 
 

@@ -22,7 +22,9 @@ def local_scorer(
     settings: Settings, cache_file: Path | None = None, archive: Path | None = None, clock: Clock | None = None
 ) -> LocalScorer:
     rules = LiveRules(settings.reward_folder, archive, settings.reward_profile)
-    return LocalScorer(rules, make_judge(settings, cache_file, clock), settings.reward_profile, settings.credit == "thought")
+    return LocalScorer(
+        rules, make_judge(settings, cache_file, clock), settings.reward_profile, settings.credit == "thought"
+    )
 
 
 def make_scorer(

@@ -1,5 +1,6 @@
 """What the reasoning's own arithmetic says about it: where its numbers come from and where they lead."""
 
+import itertools
 import re
 from dataclasses import dataclass
 from fractions import Fraction
@@ -9,7 +10,7 @@ from support.reward.arithmetic import Equation, equations
 from support.reward.notation import numbers_in
 
 # Unit conversions and the like. They are apart because free addends could reach any answer.
-COMMON_FACTORS = frozenset(map(Fraction, ["1/2", "1/4", 1, 2, 3, 4, 7, 10, 12, 16, 24, 30, 52, 60, 100, 365, 1000]))
+COMMON_FACTORS = frozenset(map(Fraction, [0.5, 0.25, 1, 2, 3, 4, 7, 10, 12, 16, 24, 30, 52, 60, 100, 365, 1000]))
 COMMON_TERMS = frozenset(map(Fraction, [1, 90, 100, 180, 360]))
 COPIED_SHARE = 0.8
 
@@ -82,7 +83,7 @@ def _judge_prose(reasoning: str, question: str, answer: str) -> Work:
     if len(own) < 3 and sum(map(len, own)) < 12:
         return "empty"
     source = re.findall(r"\w+", f"{question} {answer}".casefold())
-    pairs, seen = list(zip(own, own[1:], strict=False)), set(zip(source, source[1:], strict=False))
+    pairs, seen = list(itertools.pairwise(own)), set(itertools.pairwise(source))
     return "copied" if pairs and sum(pair in seen for pair in pairs) >= COPIED_SHARE * len(pairs) else "unchecked"
 
 

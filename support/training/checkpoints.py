@@ -35,22 +35,19 @@ class Progress:
 _PROGRESS = TypeAdapter(Progress)
 
 
-def _to_tunix(adapters: Arrays) -> dict:
+def _to_tunix(adapters: Arrays, network: Network) -> dict:
     flat = {
         ("layers", str(index), *name.split("/"), "value"): layer
         for name, stack in jax.device_get(adapters).items()
-        for index, layer in enumerate(stack)
+        for index, layer in enumerate(stack, network.first_adapted)
     }
     return traverse_util.unflatten_dict(flat)
 
 
-def _from_tunix(tree: dict, shapes: Arrays) -> Arrays:
-    flat = traverse_util.flatten_dict(tree, sep="/")
-    stacks = {
-        name: np.stack([flat[f"layers/{index}/{name}/value"] for index in range(shape.shape[0])])
-        for name, shape in shapes.items()
-    }
-    return _place(stacks, shapes)
+def _from_tunix(tree: dict, network: Network) -> Arrays:
+    flat, layers = (traverse_util.flatten_dict(tree, sep="/"), range(network.first_adapted, network.config.num_layers))
+    stacks = {name: np.stack([flat[f"layers/{i}/{name}/value"] for i in layers]) for name in network.adapter_shapes}
+    return _place(stacks, network.adapter_shapes)
 
 
 def _place(arrays: Any, shapes: Any) -> Any:
@@ -62,18 +59,23 @@ def _optimizer_paths(optimizer: Any) -> dict[str, Any]:
     return {jax.tree_util.keystr(path, simple=True, separator="_").replace("/", "_"): leaf for path, leaf in leaves}
 
 
-def save(run: RunFolder, state: State, reference: Arrays | None, progress: Progress) -> None:
+def save(run: RunFolder, network: Network, state: State, reference: Arrays | None, progress: Progress) -> None:
     """Written aside and renamed, so that a numbered folder is always whole."""
     if progress.step in run.saved_steps:
         return
     progress.log_sizes = run.log_sizes()
     # From the host, so that a checkpoint names no devices and opens on any.
-    items = {"model_params": _to_tunix(state.adapters), "adam": _optimizer_paths(jax.device_get(state.optimizer))}
+    items = {
+        "model_params": _to_tunix(state.adapters, network),
+        "adam": _optimizer_paths(jax.device_get(state.optimizer)),
+    }
     scratch = run.checkpoints.parent / ".unfinished"
     shutil.rmtree(scratch, ignore_errors=True)
     scratch.mkdir(parents=True)
     run.checkpoints.mkdir(exist_ok=True)
-    ocp.save_checkpointables((scratch / "new").absolute(), items | ({"reference": _to_tunix(reference)} if reference else {}))
+    ocp.save_checkpointables(
+        (scratch / "new").absolute(), items | ({"reference": _to_tunix(reference, network)} if reference else {})
+    )
     (scratch / "new" / "progress.json").write_bytes(_PROGRESS.dump_json(progress))
     (scratch / "new").rename(run.checkpoints / str(progress.step))
     for step in run.saved_steps[: -run.settings.checkpoints_kept]:
@@ -94,22 +96,24 @@ def _load(folder: Path, item: str) -> dict:
     return ocp.load_checkpointables(folder.absolute(), {item: None})[item]
 
 
-def restore(run: RunFolder, shapes: State) -> tuple[State, Arrays | None, Progress]:
+def restore(run: RunFolder, network: Network, shapes: State) -> tuple[State, Arrays | None, Progress]:
     folder = run.checkpoints / str(run.saved_steps[-1])
     progress, stored = read_progress(folder), _load(folder, "adam")
     leaves = [stored[name] for name in _optimizer_paths(shapes.optimizer)]
     optimizer = _place(jax.tree.unflatten(jax.tree.structure(shapes.optimizer), leaves), shapes.optimizer)
-    reference = _from_tunix(_load(folder, "reference"), shapes.adapters) if (folder / "reference").exists() else None
-    return State(_from_tunix(_load(folder, "model_params"), shapes.adapters), optimizer), reference, progress
+    reference = _from_tunix(_load(folder, "reference"), network) if (folder / "reference").exists() else None
+    return State(_from_tunix(_load(folder, "model_params"), network), optimizer), reference, progress
 
 
 def load_adapters(run: RunFolder, network: Network, step: int | None = None) -> Arrays:
     """The last checkpoint's, unless a step is named."""
     require_checkpoint(run)
     folder = run.checkpoints / str(run.saved_steps[-1] if step is None else step)
-    return _from_tunix(_load(folder, "model_params"), network.adapter_shapes)
+    return _from_tunix(_load(folder, "model_params"), network)
 
 
 def require_checkpoint(run: RunFolder) -> None:
     if not run.saved_steps:
-        raise UserError(f"{run.path} has no checkpoint yet. Run 05_grpo_training.ipynb with the same profile and run_dir.")
+        raise UserError(
+            f"{run.path} has no checkpoint yet. Run 05_grpo_training.ipynb with the same profile and run_dir."
+        )

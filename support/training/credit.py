@@ -69,7 +69,9 @@ def _credit_thoughts(
     ending = advantages[0] if correct else min(advantages[0], 0)
     # Only tokens wholly inside a block change, so the tags and the stop token keep the outcome's advantage.
     layout = read_layout(text)
-    in_answer, in_reasoning = ((starts >= start) & (ends <= end) for start, end in (layout.answer_spans[0], layout.reasoning))
+    in_answer, in_reasoning = (
+        (starts >= start) & (ends <= end) for start, end in (layout.answer_spans[0], layout.reasoning)
+    )
     advantages[in_answer] = ending
     if thoughts:
         # A token belongs where its last character does: " So" opens a thought, and a line break closes one.

@@ -12,12 +12,18 @@ from tunix.rl.common import compute_kl_divergence
 
 from support.model.devices import by_rows, everywhere
 from support.model.loading import Policy
-from support.model.logprobs import target_logprobs
+from support.model.logprobs import below_adapters, target_logprobs
 from support.model.network import Arrays, Network, Weights
 from support.model.packing import Rows, Tree, pack, widths_up_to
 from support.settings import Settings
 
 ROW_WIDTHS = 4
+LEAST_ROW_TOKENS = 384
+"""Rows hold at least this much, so that short groups share one and its opening."""
+
+
+def row_widths(settings: Settings) -> list[int]:
+    return widths_up_to(max(settings.row_tokens, LEAST_ROW_TOKENS), ROW_WIDTHS)
 
 
 @dataclass(frozen=True)
@@ -41,7 +47,6 @@ class Targets(NamedTuple):
     weights: Any
     advantages: Any
     sampled_logprobs: Any
-    reference_logprobs: Any
 
 
 class LossSettings(NamedTuple):
@@ -52,25 +57,37 @@ class LossSettings(NamedTuple):
 
 
 @jax.jit
-def grpo_loss(logprobs: jax.Array, targets: Targets, knobs: LossSettings) -> tuple[jax.Array, dict[str, jax.Array]]:
+def grpo_loss(
+    logprobs: jax.Array, reference_logprobs: jax.Array, targets: Targets, knobs: LossSettings
+) -> tuple[jax.Array, dict[str, jax.Array]]:
     sampled = jnp.where(knobs.on_policy, jax.lax.stop_gradient(logprobs), targets.sampled_logprobs)
     ratio = jnp.exp(jnp.clip(logprobs - sampled, -20, 20))
     plain = ratio * targets.advantages
     clipped = jnp.clip(ratio, 1 - knobs.clip, 1 + knobs.clip) * targets.advantages
     # The gradient of Tunix's default estimator does not depend on the reference model at all.
-    kl = compute_kl_divergence(logprobs, targets.reference_logprobs, "low_var_kl")
+    kl = compute_kl_divergence(logprobs, reference_logprobs, "low_var_kl")
     loss = jnp.sum(targets.weights * (knobs.beta * kl - jnp.minimum(plain, clipped)))
     real = targets.weights > 0
     return loss, {"loss": loss, "kl": jnp.sum(kl * real), "clipped": jnp.sum((clipped < plain) * real)}
 
 
 def batch_gradient(
-    network: Network, weights: Weights, adapters: Arrays, rows: Rows, targets: Targets, knobs: LossSettings, chunk: int
+    network: Network,
+    weights: Weights,
+    adapters: Arrays,
+    reference: Arrays | None,
+    rows: Rows,
+    targets: Targets,
+    knobs: LossSettings,
+    chunk: int,
 ) -> tuple[Arrays, dict[str, jax.Array]]:
-    def loss(adapters: Arrays) -> tuple[jax.Array, dict[str, jax.Array]]:
-        return grpo_loss(target_logprobs(network, weights, adapters, rows, knobs.temperature, chunk), targets, knobs)
+    below = below_adapters(network, weights, rows)
 
-    return jax.grad(loss, has_aux=True)(adapters)
+    def logprobs(adapters: Arrays | None) -> jax.Array:
+        return target_logprobs(network, weights, adapters, rows, below, knobs.temperature, chunk)
+
+    anchor = logprobs(reference) if knobs.beta else targets.sampled_logprobs
+    return jax.grad(lambda adapters: grpo_loss(logprobs(adapters), anchor, targets, knobs), has_aux=True)(adapters)
 
 
 def make_optimizer(settings: Settings) -> optax.GradientTransformation:
@@ -97,7 +114,7 @@ def state_shapes(network: Network, optimizer: optax.GradientTransformation) -> S
 class Learner:
     def __init__(self, policy: Policy, settings: Settings) -> None:
         self.policy, self.settings = policy, settings
-        self.widths = widths_up_to(settings.row_tokens, ROW_WIDTHS)
+        self.widths = row_widths(settings)
         self._optimizer = make_optimizer(settings)
         self.shapes = state_shapes(policy.network, self._optimizer)
         where = jax.tree.map(lambda shape: shape.sharding, self.shapes)
@@ -126,25 +143,22 @@ class Learner:
         shares = [[self._shares(len(each)) / completions for each in lesson.advantages] for lesson in lessons]
         total, sums = self._zeros(adapters), []
         for batch in pack([lesson.tree for lesson in lessons], self.widths, network.mesh.shape["fsdp"]):
-            blank = np.zeros(batch.rows.targets.shape, np.float32)
             targets = Targets(
                 batch.spread(shares),
                 batch.spread([lesson.advantages for lesson in lessons]),
                 batch.spread([lesson.sampled_logprobs or [] for lesson in lessons]),
-                blank,
             )
             rows, targets = jax.device_put((batch.rows, targets), by_rows(network.mesh))
-            if knobs.beta:
-                logprobs = target_logprobs(network, weights, reference, rows, knobs.temperature, settings.logit_chunk)
-                targets = targets._replace(reference_logprobs=jax.device_put(logprobs, by_rows(network.mesh)))
-            part, found = batch_gradient(network, weights, adapters, rows, targets, knobs, settings.logit_chunk)
+            part, found = batch_gradient(
+                network, weights, adapters, reference, rows, targets, knobs, settings.logit_chunk
+            )
             total = self._add(total, part)
             # Reading these waits for the device, so that only one batch's activations are ever queued.
             sums.append(jax.device_get(found))
         tokens = max(1, sum(len(each) for lesson in lessons for each in lesson.advantages))
-        found = {name: sum(float(each[name]) for each in sums) for name in ("loss", "kl", "clipped")}
-        metrics = {"loss": found["loss"], "clipped": found["clipped"] / tokens}
-        return total, metrics | ({"kl": found["kl"] / tokens} if knobs.beta else {})
+        summed = {name: sum(float(each[name]) for each in sums) for name in ("loss", "kl", "clipped")}
+        metrics = {"loss": summed["loss"], "clipped": summed["clipped"] / tokens}
+        return total, metrics | ({"kl": summed["kl"] / tokens} if knobs.beta else {})
 
     def _shares(self, length: int) -> np.ndarray:
         # Dr. GRPO divides by the fixed cap. Tunix's divides by the padded width, which here varies.

@@ -47,7 +47,7 @@ class Trainer:
 
     def __init__(self, run: RunFolder, policy: Policy, scorer: Scorer, clock: Clock) -> None:
         """`clock` must be the scorer's too: its deadline is what ends a wait for the judge."""
-        self.run, self.settings, self.policy, self.scorer, self.clock = run, run.settings, policy, scorer, clock
+        self.run, self.settings, self.policy, self.scorer, self.clock = (run, run.settings, policy, scorer, clock)
         self.learner = Learner(policy, self.settings)
         ensure_criteria(run)
         self.prompts, self._heldout = ensure_prompts(run)
@@ -93,7 +93,9 @@ class Trainer:
                 phases = {"sample": sampled - began, "wait": scored - sampled, "update": now() - scored}
                 durations.append(now() - began)
                 drops.extend(bool(result.dropped) for result in results)
-                self._close_step(results, metrics | {f"{name}_seconds": t for name, t in phases.items()}, durations, on_step)
+                self._close_step(
+                    results, metrics | {f"{name}_seconds": t for name, t in phases.items()}, durations, on_step
+                )
                 self._check_drops(drops, results)
         if progress.step < self.total_steps:
             message = f"Stopped at step {progress.step} of {self.total_steps} to end in time. The same command goes on."
@@ -107,7 +109,9 @@ class Trainer:
             rate = budget.learning_rate(self.settings, self.progress.updates, self.total_steps)
             state, found = self.learner.update(self.state, lessons, rate, self.reference)
             if not math.isfinite(found["grad_norm"]):
-                raise StopRun("The gradient is not finite, so it was not applied: start again with a lower learning_rate.")
+                raise StopRun(
+                    "The gradient is not finite, so it was not applied: start again with a lower learning_rate."
+                )
             self.state, metrics = state, metrics | found | {"learning_rate": rate}
             self.progress.updates += 1
         return metrics
@@ -116,7 +120,9 @@ class Trainer:
         run, settings = self.run, self.settings
         run.pin("model", fingerprint(self.policy.folder))
         if run.saved_steps:
-            self.state, self.reference, self.progress = checkpoints.restore(run, self.learner.shapes)
+            self.state, self.reference, self.progress = checkpoints.restore(
+                run, self.policy.network, self.learner.shapes
+            )
         else:
             self.state = self.learner.start(fresh_adapters(self.policy.network, settings.seed))
             self.reference, self.progress = None, checkpoints.Progress()
@@ -159,7 +165,9 @@ class Trainer:
         """Once. If steps slow down later, the run stops early and the schedule stays as it is."""
         both_orders = 2 * sum(prompt.answer is None for prompt in self._heldout)
         more = budget.affordable_steps(self.settings, self.clock.left(), durations, self.scorer.judge, both_orders)
-        limits = {"steps or epochs": self.total_steps} | {name: self.progress.step + max(n, 0) for name, n in more.items()}
+        limits = {"steps or epochs": self.total_steps} | {
+            name: self.progress.step + max(n, 0) for name, n in more.items()
+        }
         limit = min(limits, key=limits.__getitem__)
         self.progress.planned_steps = int(limits[limit])
         self.run.note(schedule={"steps": self.progress.planned_steps, "limited_by": limit})
@@ -174,4 +182,4 @@ class Trainer:
             )
 
     def _save(self) -> None:
-        checkpoints.save(self.run, self.state, self.reference, self.progress)
+        checkpoints.save(self.run, self.policy.network, self.state, self.reference, self.progress)

@@ -13,9 +13,9 @@ from support.model.architectures import read_architecture
 from support.model.devices import AXES, by_rows
 from support.model.files import model_folder
 from support.model.loading import policy_network, read_config
-from support.model.logprobs import target_logprobs
+from support.model.logprobs import below_adapters, target_logprobs
 from support.model.network import Arrays, Network, Weights
-from support.model.packing import Rows, widths_up_to
+from support.model.packing import Rows
 from support.model.peak_memory import Tally, resident_bytes
 from support.model.rater import QUESTIONS_AT_ONCE, expected_digit, final_hidden
 from support.settings import Settings
@@ -73,7 +73,9 @@ def memory_budget(settings: Settings) -> Budget:
     }
     evaluation_cap = settings.eval_max_new_tokens or settings.max_new_tokens
     peaks = {
-        "decode": _sampling(network, settings, settings.prompts_per_step, settings.generations, settings.max_new_tokens),
+        "decode": _sampling(
+            network, settings, settings.prompts_per_step, settings.generations, settings.max_new_tokens
+        ),
         **_learning(network, settings),
         # The new state is built beside the old one, from the gradient and Adam's direction.
         "update": {"activations and copies": resident_bytes(state) + 2 * adapter_bytes},
@@ -104,16 +106,19 @@ def _sampling(network: Network, settings: Settings, rows: int, generations: int,
 
 
 def _learning(network: Network, settings: Settings) -> dict[str, dict[str, int]]:
-    width, chunk = widths_up_to(settings.row_tokens, learner.ROW_WIDTHS)[-1], settings.logit_chunk
+    width, chunk = learner.row_widths(settings)[-1], settings.logit_chunk
     rows = Rows(*[_batch(network, width, jnp.int32)] * len(Rows._fields))
     targets = learner.Targets(*[_batch(network, width, jnp.float32)] * len(learner.Targets._fields))
     knobs = learner.LossSettings(settings.temperature, settings.clip, settings.beta, False)
 
     def reference(weights: Weights, adapters: Arrays, rows: Rows) -> Any:
-        return target_logprobs(network, weights, adapters if settings.warm_start_steps else None, rows, 1.0, chunk)
+        below = below_adapters(network, weights, rows)
+        return target_logprobs(
+            network, weights, adapters if settings.warm_start_steps else None, rows, below, 1.0, chunk
+        )
 
     def train(weights: Weights, adapters: Arrays, rows: Rows, targets: learner.Targets) -> Any:
-        return learner.batch_gradient(network, weights, adapters, rows, targets, knobs, chunk)
+        return learner.batch_gradient(network, weights, adapters, None, rows, targets, knobs, chunk)
 
     inputs, shards = (network.shapes, network.adapter_shapes, rows), network.mesh.shape["fsdp"]
     return {

@@ -23,7 +23,10 @@ def summarise(results: Sequence[Result], lessons: Sequence[Lesson], settings: Se
     series: dict[str, Sequence] = {
         "reward": [score.reward for score in scores],
         **{f"{tier}_tier": [getattr(score.tiers, tier) for score in scores] for tier in Tiers.model_fields},
-        **{name: [getattr(each, name) for each in facts] for name in ("well_formed", "truncated", "loop", "reasoning_words")},
+        **{
+            name: [getattr(each, name) for each in facts]
+            for name in ("well_formed", "truncated", "loop", "reasoning_words")
+        },
         "no_work": [each.work in ("empty", "copied") for each in facts],
         "false_work": [each.work in ("false", "invented") for each in facts if each.correct],
         "correct": [each.correct for each in facts if each.correct is not None],

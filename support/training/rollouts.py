@@ -38,14 +38,18 @@ def prompts_at(prompts: list[Prompt], step: int, size: int, seed: int) -> list[P
 
 def training_plan(policy: Policy, settings: Settings) -> Plan:
     chat = policy.chat
-    return Plan(settings.generations, settings.max_prompt_tokens, settings.max_new_tokens, chat.stop_tokens, chat.opening)
+    return Plan(
+        settings.generations, settings.max_prompt_tokens, settings.max_new_tokens, chat.stop_tokens, chat.opening
+    )
 
 
 def roll_out(policy: Policy, adapters: Arrays, prompts: list[Prompt], step: int, settings: Settings) -> list[Rollout]:
     """The random key comes from the seed and the step. Tunix would use one key for every rollout."""
     batch = prompts_at(prompts, step, settings.prompts_per_step, settings.seed)
     tokens = [policy.chat.ask(prompt) for prompt in batch]
-    groups = sample(policy, adapters, tokens, training_plan(policy, settings), settings.temperature, (settings.seed, step))
+    groups = sample(
+        policy, adapters, tokens, training_plan(policy, settings), settings.temperature, (settings.seed, step)
+    )
     rollouts = []
     for prompt, prompt_tokens, samples in zip(batch, tokens, groups, strict=True):
         completions, spans = zip(*(each.read(policy.chat) for each in samples), strict=True)

@@ -19,7 +19,9 @@ def warm_start(learner: Learner, adapters: Arrays, prompts: list[Prompt], clock:
     def solution(prompt: Prompt) -> list[int]:
         return [*chat.encode(tagged(prompt.reference or "", prompt.answer or "")), chat.stop_tokens[0]]
 
-    solved = [each for each in prompts if each.answer and each.reference and len(solution(each)) <= settings.max_new_tokens]
+    solved = [
+        each for each in prompts if each.answer and each.reference and len(solution(each)) <= settings.max_new_tokens
+    ]
     if not solved:
         raise UserError("warm_start_steps needs prompts with an answer and a worked reference that fit max_new_tokens.")
     state = learner.start(adapters)

@@ -1,0 +1,65 @@
+"""Tunix's own GRPOLearner at its best settings: tight padding and cache, no remat, no top-p sorting."""
+
+import dataclasses
+import functools
+import json
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import qwix
+from flax import nnx
+from transformers import AutoTokenizer
+from tunix.models.llama3 import model as llama
+from tunix.rl import rl_cluster
+from tunix.rl.grpo.grpo_learner import GRPOConfig, GRPOLearner
+from tunix.rl.rollout.base_rollout import RolloutConfig
+
+from benchmarks.contenders import workload as w
+from support.model.architectures import read_architecture
+from support.model.files import model_folder
+
+gate, work = w.Gate(), w.WORKLOADS[sys.argv[1]]
+folder = model_folder(w.MODEL)
+architecture = read_architecture(json.loads((folder / "config.json").read_text()))
+# Without this it computes another model, whose completions have other lengths.
+llama.apply_rope = functools.partial(llama.apply_rope, rope_theta=architecture.config.rope_theta)
+mesh = jax.sharding.Mesh(np.array(jax.devices()[:1]).reshape(1, 1), ("fsdp", "tp"))
+base = architecture.load(str(folder), architecture.config, mesh, jnp.float32)
+provider = qwix.LoraProvider(module_path=f".*({'|'.join(architecture.projections)})", rank=w.RANK, alpha=2 * w.RANK)
+actor = qwix.apply_lora_to_model(base, provider, **base.get_model_input(), rngs=nnx.Rngs(0))
+tokenizer = AutoTokenizer.from_pretrained(folder, pad_token="<empty_output>")
+# Tunix adds a start token of its own, so its prompts are one word shorter.
+prompts = dataclasses.replace(work, prompt_tokens=work.prompt_tokens - 1).prompts(tokenizer.encode)
+
+engine = rl_cluster.RLCluster(
+    actor=actor,
+    reference=base,
+    tokenizer=tokenizer,
+    cluster_config=rl_cluster.ClusterConfig(
+        role_to_mesh=dict.fromkeys([rl_cluster.Role.ACTOR, rl_cluster.Role.REFERENCE, rl_cluster.Role.ROLLOUT], mesh),
+        gc_collect_after_weight_sync=False,
+        training_config=rl_cluster.RLTrainingConfig(
+            actor_optimizer=optax.chain(optax.clip_by_global_norm(1.0), optax.adamw(w.LEARNING_RATE)),
+            eval_every_n_steps=10 * w.MANY_STEPS,
+            max_steps=w.MANY_STEPS,
+            compute_logps_micro_batch_size=w.PROMPTS,
+        ),
+        rollout_config=RolloutConfig(
+            max_tokens_to_generate=w.NEW_TOKENS,
+            max_prompt_length=work.prompt_tokens,
+            kv_cache_size=work.prompt_tokens + w.NEW_TOKENS,
+            temperature=w.TEMPERATURE,
+            top_p=1.0,
+            eos_tokens=list(work.stop_tokens),
+        ),
+    ),
+)
+engine.generate = gate.timed("sample", engine.generate)
+reference = engine.get_ref_per_token_logps
+engine.get_ref_per_token_logps = lambda **arguments: jax.block_until_ready(reference(**arguments))
+config = GRPOConfig(num_generations=w.GENERATIONS, beta=w.BETA, kl_loss_mode="low_var_kl")
+learner = GRPOLearner(engine, config, lambda prompts, completions, **_: gate.rewards(len(completions)))
+learner.train([{"prompts": np.array(prompts[i : i + w.PROMPTS])} for i in range(0, len(prompts), w.PROMPTS)])

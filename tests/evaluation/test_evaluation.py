@@ -1,0 +1,121 @@
+import json
+import random
+import re
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from support.clock import Clock
+from support.data.mix import Mix
+from support.data.prepare import save_mix
+from support.data.problems import make_problem
+from support.evaluation import heldout
+from support.evaluation.calibration import LabelledSteps, calibrate_steps
+from support.evaluation.heldout import Item
+from support.evaluation.intervals import paired
+from support.evaluation.report import write_report
+from support.evaluation.soundness import follows_solution
+from support.evaluation.views import shaded_tokens
+from support.records import Completion, Group, LoggedGroup, Prompt
+from support.reward.examples import BAKERY, PENS, tagged
+from support.reward.scoring import LocalScorer
+from support.run_folder import RunFolder
+from tests.helpers import scores, shipped_rules, smoke
+from tests.stand_ins import gemini_reply
+
+MARKUP = "</script><img src=x onerror=alert(1)>{{ 7 * 7 }}"
+
+
+def test_the_paired_interval_covers_the_truth_and_never_collapses():
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(500):
+        kinds = rng.choice(4, 60, p=[0.4, 0.15, 0.05, 0.4])
+        found = paired(kinds >= 2, kinds % 2)
+        covered.append(found.low <= 0.1 <= found.high)
+    assert 0.93 <= np.mean(covered) <= 0.99
+    assert paired([1] * 20, [1] * 20).low < 0
+
+
+@given(st.integers(), st.integers(1, 4))
+def test_a_generated_solution_is_sound_and_a_guess_is_not(seed, difficulty):
+    problem = make_problem(random.Random(seed), difficulty)
+    assert follows_solution(problem.reference, problem)
+    assert not follows_solution(f"{problem.answer} + 0 = {problem.answer}", problem)
+    assert not follows_solution(problem.reference + "\n2 + 2 = 5", problem)
+
+
+@pytest.mark.parametrize(
+    ("work", "sound"),
+    [
+        ("20 - 3 + 5 = 22", True),
+        ("5 pens + 20 pens = 25 pens, and 25 - 3 = 22.", True),
+        ("17 + 5 = 22", False),
+        ("20 - 3 + 20 = 22", False),
+    ],
+)
+def test_any_order_of_the_solutions_steps_is_sound(work, sound):
+    assert follows_solution(work, Prompt(prompt="?", answer="22", reference="20 - 3 = 17\n17 + 5 = 22")) == sound
+
+
+def evaluated(tmp_path, items, unanswered=0, **settings):
+    run = RunFolder.open(smoke(run_dir=tmp_path, **settings))
+    save_mix(run, Mix(train=[PENS], heldout=[item.prompt for item in items] + [PENS] * unanswered))
+    (run.checkpoints / "5").mkdir(parents=True)
+    return run, heldout.evaluate(run, items, heldout.judge_open_ended(run, items, Clock()))
+
+
+def item(prompt, base, trained):
+    return Item(prompt, Completion(text=base), Completion(text=trained))
+
+
+def test_format_is_reported_apart_from_correctness(tmp_path):
+    items = [
+        item(PENS, "She has 18 pens.", tagged("7 + 2 = 18", "18")),
+        item(PENS, "9", tagged("(7 + 2) * 2 = 18", "18")),
+    ]
+    _, evaluation = evaluated(tmp_path, items, unanswered=1)
+    found = {name: (each["base"], each["trained"]) for name, each in evaluation["metrics"].items()}
+    assert (found["correct"], found["well_formed"], found["correct_and_sound"][1]) == ((0.5, 1), (0, 1), 0.5)
+    assert evaluation["unscored"] == {"not answered before the time limit": 1}
+    assert evaluation["efficiency"] == 50 / (5 * 2 * 4) * 100_000
+    assert json.loads((tmp_path / "evaluation.json").read_text()) == evaluation
+
+
+def test_the_win_rate_is_judged_in_both_orders_and_failures_are_counted(tmp_path, server):
+    server.mark = lambda candidate: 5 if "good" in candidate["answer"] else 2
+    server.script.append(gemini_reply("", "SAFETY"))
+    items = [item(BAKERY, *texts) for texts in (("a", "b"), ("bad", "good"), ("poor", "good"), ("so", "so so"))]
+    _, evaluation = evaluated(tmp_path, items, eval_judge="gemini", judge_concurrency=1)
+    assert (evaluation["metrics"]["win_rate"]["trained"], evaluation["metrics"]["win_rate"]["n"]) == (2.5 / 3, 3)
+    assert sum(evaluation["unscored"].values()) == 1
+    assert [[c["answer"] for c in r["task"]["candidates"]] for r in server.requests[1:3]] == [
+        ["bad", "good"],
+        ["good", "bad"],
+    ]
+
+
+def test_model_text_stays_text_in_the_report_and_the_notebooks(tmp_path):
+    prompt = Prompt(prompt=MARKUP, answer=MARKUP, domain=MARKUP)
+    items = [item(prompt, MARKUP, MARKUP)]
+    run, _ = evaluated(tmp_path, items)
+    group = Group.of(prompt, [MARKUP])
+    run.append("rollouts.jsonl", [LoggedGroup(**dict(group), version="v", dropped=MARKUP, step=1).model_dump_json()])
+    run.append("metrics.jsonl", [json.dumps({"step": 1, "groups": 1, "reward_version": "v", "reward_error": MARKUP})])
+    page = write_report(run, items).read_text()
+    shaded = shaded_tokens(group, scores(prompt, MARKUP), [[(0, len(MARKUP))]], [np.ones(1)]).data
+    assert "<img src=x" not in page + shaded
+    assert page.count("</script>") == 2
+    assert not re.search(r'(?:src|href)="(?!data:)', page)
+
+
+def test_step_labels_are_compared_up_to_the_first_error():
+    steps = ["We add.", "So 7 + 2 = 10.", "Wait, it is 9. The answer is 9."]
+    shares = calibrate_steps(
+        LocalScorer(shipped_rules()), [LabelledSteps(question="7 + 2?", steps=steps, first_error=1, correct=True)]
+    )
+    assert {name: (share.value, share.n) for name, share in shares.items() if "correct" in name} == {
+        "correct solutions: first errors labelled flawed": (1, 1),
+        "correct solutions: good steps labelled flawed": (0, 1),
+    }

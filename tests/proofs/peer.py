@@ -1,0 +1,49 @@
+"""Runs in the peers' environment. `logits` computes with transformers and PEFT; `trl` takes a real GRPO step."""
+
+import json
+import sys
+
+import numpy as np
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+
+def logits(jobs_file, out_file):
+    from peft import PeftModel
+
+    found = {}
+    for name, job in json.load(open(jobs_file)).items():  # noqa: PTH123, SIM115
+        model = AutoModelForCausalLM.from_pretrained(job["model"], dtype=torch.float32, attn_implementation="eager")
+        if "adapter" in job:
+            model = PeftModel.from_pretrained(model, job["adapter"])
+        with torch.no_grad():
+            found[name] = model(torch.tensor(job["tokens"])).logits.numpy()
+    np.savez(out_file, **found)
+
+
+def trl(folder, reward_dir, scratch):
+    from pathlib import Path
+
+    from datasets import Dataset
+    from trl import GRPOConfig, GRPOTrainer
+
+    from support.reward.adapters import trl_reward
+    from support.reward.scoring import LocalScorer
+    from support.reward.versions import LiveRules
+
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    reward = trl_reward(LocalScorer(LiveRules(Path(reward_dir)), profile="smoke"), [tokenizer.eos_token_id])
+    rows = [
+        {"prompt": [{"role": "user", "content": text}], "answer": key}
+        for text, key in (("1 + 1?", "2"), ("A poem.", None))
+    ]
+    config = GRPOConfig(
+        scratch, per_device_train_batch_size=8, num_generations=4, max_completion_length=48, max_steps=1,
+        shuffle_dataset=False, use_cpu=True, bf16=False, report_to="none", save_strategy="no",
+    )  # fmt: skip
+    trainer = GRPOTrainer(folder, reward, config, Dataset.from_list(rows), processing_class=tokenizer)
+    trainer.train()
+    print(json.dumps(list(trainer._logs["advantages"])))
+
+
+{"logits": logits, "trl": trl}[sys.argv[1]](*sys.argv[2:])

@@ -1,0 +1,100 @@
+import json
+import re
+import subprocess
+import sys
+
+import nbformat
+import numpy as np
+import pytest
+import safetensors.numpy
+
+from support.run_folder import RunFolder
+from tests.helpers import ROOT, command
+from tests.stand_ins import KEY
+
+NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
+
+
+def papermill(notebook, tmp_path, *parameters):
+    (path,) = (ROOT / "notebooks").glob(f"{notebook}_*.ipynb")
+    arguments = [
+        path,
+        tmp_path / "out.ipynb",
+        "-f",
+        ROOT / "params/smoke.yaml",
+        "-p",
+        "run_dir",
+        tmp_path / "run",
+        *parameters,
+    ]
+    return subprocess.run([sys.executable, "-m", "papermill", *arguments], capture_output=True, text=True, cwd=tmp_path)
+
+
+def test_the_series_trains_with_the_gemini_sdk(tmp_path, server):
+    rows = "".join(f"What is {n} + 1?,{n + 1},\nName colour {n}.,,Teal.\n" for n in range(8))
+    (tmp_path / "mine.csv").write_text("question,answer,reference\n" + rows)
+    sets = ["judge=gemini", "prompts_file=mine.csv", "write_criteria=true", "credit=thought", "export_merged=true"]
+    done = command("run", "--profile", "smoke", *(part for each in sets for part in ("--set", each)), cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert "held-out prompts" in done.stdout
+    run = RunFolder.read(tmp_path / "outputs/smoke")
+    assert [path.name for path in sorted((run.path / "notebooks").iterdir())] == [path.name for path in NOTEBOOKS[1:]]
+    assert [(group.step, group.dropped) for group in run.rollouts()] == [(1 + n // 2, None) for n in range(8)]
+    assert any(request["task"].get("criteria") for request in server.requests)
+    adapter = safetensors.numpy.load_file(run.path / "export/adapter/adapter_model.safetensors")
+    assert len(adapter) == 2 * 7 * 2
+    assert all(np.abs(tensor).max() > 1e-3 for tensor in adapter.values())
+    assert {"correct", "win_rate", "well_formed"} <= set(
+        json.loads((run.path / "evaluation.json").read_text())["metrics"]
+    )
+    assert not [path for path in run.path.rglob("*") if path.is_file() and KEY.encode() in path.read_bytes()]
+    assert not [path for path in (run.path / "notebooks").iterdir() if '"stderr"' in path.read_text()]
+
+    calls = len(server.requests)
+    assert "0 of 8 groups changed order, 0 were dropped; 0 judge calls" in command("replay", run.path).stderr
+    assert "Trained" in command("ask", "Why?", "--out", run.path).stdout
+    assert len(server.requests) == calls
+    assert "prompts_file was 'mine.csv'" in command("run", "--profile", "smoke", cwd=tmp_path).stderr
+
+
+def test_training_runs_alone_with_the_judge_on_four_of_the_eight_devices(tmp_path):
+    done = papermill(
+        "05",
+        tmp_path,
+        "-p",
+        "judge",
+        "local",
+        "-p",
+        "judge_model",
+        "tiny-gemma3",
+        "-p",
+        "steps",
+        "2",
+        "-p",
+        "generations",
+        "2",
+    )
+    assert done.returncode == 0, done.stderr[-2000:]
+    run = RunFolder.read(tmp_path / "run")
+    assert run.settings.policy_mesh_shape == (1, 4)
+    assert [(row["dropped"], row["judge_model_version"]) for row in run.metrics()] == [(0, "tiny-gemma3")] * 2
+
+
+@pytest.mark.parametrize(
+    ("notebook", "parameters", "message"),
+    [("06", [], "Run 05_grpo_training.ipynb"), ("05", ["-p", "lerning_rate", "1"], "Did you mean 'learning_rate'")],
+)
+def test_a_notebook_alone_says_what_is_wrong(tmp_path, notebook, parameters, message):
+    done = papermill(notebook, tmp_path, *parameters)
+    assert done.returncode == 1
+    assert message in done.stderr
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_committed_notebooks_are_fit_to_read(path):
+    cells = [cell for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
+    assert [tag for cell in cells for tag in cell.metadata.get("tags", [])] == ["parameters"]
+    outputs = [output for cell in cells for output in cell.outputs]
+    assert bool(outputs) == (path.stem != "00_launch")
+    assert not [output for output in outputs if output.output_type == "error" or output.get("name") == "stderr"]
+    assert not re.search(r"(?<![\w+/])/(?:home|root|tmp|Users|work)/", json.dumps(outputs))

@@ -1,0 +1,236 @@
+import itertools
+import shutil
+import subprocess
+import sys
+import threading
+
+import jax
+import numpy as np
+import pytest
+
+from support.errors import UserError
+from support.model.loading import fresh_adapters
+from support.reward.rules import read_sources, version_of
+from support.run_folder import RunFolder, exclusively
+from support.training import budget, checkpoints
+from support.training.rollouts import prompts_at
+from tests.helpers import ROOT, SimulatedClock, smoke, trainer_for
+from tests.stand_ins import gemini_error
+
+
+class Interrupted(Exception):
+    pass
+
+
+def interrupt_at(step):
+    def on_step(metrics):
+        if metrics["step"] == step:
+            raise Interrupted
+
+    return on_step
+
+
+def same(first, second):
+    return jax.tree.all(jax.tree.map(np.array_equal, jax.device_get(first), jax.device_get(second)))
+
+
+@pytest.mark.parametrize(
+    "options", [{"overlap_scoring": "off"}, {"overlap_scoring": "on", "warm_start_steps": 1, "max_new_tokens": 64}]
+)
+def test_a_resumed_run_equals_an_unbroken_one(policy, tmp_path, options):
+    unbroken = trainer_for(policy, tmp_path / "unbroken", steps=7, **options)
+    unbroken.train()
+    for step in (1, 3, 6):
+        with pytest.raises(Interrupted):
+            trainer_for(policy, tmp_path / "broken", steps=7, **options).train(interrupt_at(step))
+    for _ in range(2):  # A finished run takes no further step.
+        resumed = trainer_for(policy, tmp_path / "broken", steps=7, **options)
+        assert resumed.train().steps == 7
+    assert same((resumed.state, resumed.reference), (unbroken.state, unbroken.reference))
+    assert not same(resumed.state.adapters, fresh_adapters(policy.network, 0))
+    assert list(resumed.run.rollouts()) == list(unbroken.run.rollouts())
+    assert [row["step"] for row in resumed.run.metrics()] == list(range(1, 8))
+    assert resumed.run.saved_steps == [6, 7]
+    # With a warm start this holds only if the reference is the warm-started model.
+    assert resumed.run.metrics()[0]["kl"] < 1e-6
+
+
+KILL_WHILE_SAVING = """
+import os, pathlib, sys
+from support.model.loading import load_policy
+from tests.helpers import smoke, trainer_for
+rename = pathlib.Path.rename
+pathlib.Path.rename = lambda self, target: os.kill(os.getpid(), 9) if target.name == "4" else rename(self, target)
+trainer_for(load_policy(smoke()), sys.argv[1], overlap_scoring="on").train()
+"""
+
+
+def test_a_kill_during_a_save_loses_nothing(policy, tmp_path):
+    assert subprocess.run([sys.executable, "-c", KILL_WHILE_SAVING, tmp_path / "killed"], cwd=ROOT).returncode == -9
+    with (tmp_path / "killed/rollouts.jsonl").open("a") as log:
+        log.write('{"half a li')
+    resumed, unbroken = (trainer_for(policy, tmp_path / name, overlap_scoring="on") for name in ("killed", "unbroken"))
+    assert resumed.run.saved_steps == [0, 2]
+    resumed.train(), unbroken.train()
+    assert same(resumed.state, unbroken.state)
+    assert list(resumed.run.rollouts()) == list(unbroken.run.rollouts())
+
+
+def test_rules_are_broken_then_mended_in_one_process(policy, tmp_path, reward_dir):
+    file, trainer = (reward_dir / "reward.py", trainer_for(policy, tmp_path / "run", steps=6, reward_dir=reward_dir))
+    source, first = file.read_text(), version_of(read_sources(reward_dir))
+    edits = {
+        2: source + "\nPENALTIES.append(",
+        4: source + "\nPENALTIES.append(lambda p, text, f: 0.5 * (len(text) % 2))",
+    }
+    trainer.train(lambda metrics: metrics["step"] in edits and file.write_text(edits[metrics["step"]]))
+    second, rows = version_of(read_sources(reward_dir)), trainer.run.metrics()
+    assert [row["reward_version"] for row in rows] == [first] * 4 + [second] * 2
+    assert [group.version for group in trainer.run.rollouts()] == [first] * 8 + [second] * 4
+    assert ["SyntaxError" in (row["reward_error"] or "") for row in rows] == [False, False, True, True, False, False]
+    assert all(
+        version_of(read_sources(trainer.run.reward_versions / version)) == version for version in (first, second)
+    )
+    assert int(trainer.state.optimizer[1].count) == 6
+
+
+def test_the_next_batch_is_sampled_while_this_one_is_scored_and_no_further(policy, tmp_path):
+    trainer, lags, second_sampled = trainer_for(policy, tmp_path, overlap_scoring="on"), [], threading.Event()
+    score = trainer.scorer.score
+
+    def slow_score(groups):
+        while len(groups) == 2 and not second_sampled.wait(0.01):
+            if len(trainer.progress.pending) == 2:
+                second_sampled.set()
+        return score(groups)
+
+    trainer.scorer.score = slow_score
+    timer = threading.Timer(120, lambda: (lags.append("never overlapped"), second_sampled.set()))
+    timer.start()
+    trainer.train(lambda _: lags.append(len(trainer.progress.pending)))
+    timer.cancel()
+    assert lags == [1, 1, 1, 0]
+
+
+def test_nothing_compiles_after_the_first_step(policy, tmp_path):
+    events = []
+
+    def listen(event, *_, **__):
+        events.extend([event] * event.endswith("backend_compile_duration"))
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    counts = []
+    trainer_for(policy, tmp_path, steps=8).train(lambda _: counts.append(len(events)))
+    jax.monitoring.unregister_event_duration_listener(listen)
+    assert counts[0] > 0
+    assert len(set(counts)) == 1
+
+
+def test_a_lasting_judge_fault_ends_with_a_checkpoint_and_the_run_goes_on(policy, tmp_path, server):
+    trainer = trainer_for(policy, tmp_path, judge="gemini", steps=6, checkpoint_every=99, overlap_scoring="off")
+    ending = trainer.train(
+        lambda metrics: metrics["step"] == 3 and server.script.append(gemini_error(404, "NOT_FOUND"))
+    )
+    assert (ending.reason, trainer.run.saved_steps[-1], "judge_model" in ending.message) == ("fault", 3, True)
+    assert trainer_for(policy, tmp_path, judge="gemini", steps=6).train().reason == "finished"
+    assert [group.step for group in trainer.run.rollouts()] == sorted(list(range(1, 7)) * 2)
+
+
+def test_dropped_groups_are_counted_move_nothing_and_stop_the_run(policy, tmp_path, server):
+    calls = itertools.count()
+    server.fault = lambda: gemini_error(503, "UNAVAILABLE") if next(calls) else None
+    trainer = trainer_for(policy, tmp_path, SimulatedClock(), judge="gemini", steps=6)
+    ending = trainer.train()
+    assert (ending.reason, ending.steps, trainer.progress.updates) == ("fault", 4, 0)
+    assert [row["dropped"] for row in trainer.run.metrics()] == [2] * 4
+    assert same(trainer.state.adapters, fresh_adapters(policy.network, 0))
+
+
+def test_nine_simulated_hours_with_slow_steps_and_an_outage_end_in_time(policy, tmp_path, server):
+    clock = SimulatedClock()
+    clock.sleep(1200)  # Installing, and the earlier notebooks.
+    trainer = trainer_for(policy, tmp_path, clock, judge="gemini", steps=625, time_limit_hours=9, checkpoint_every=99)
+    update = trainer.learner.update
+
+    def slow_update(state, lessons, rate, reference):
+        clock.sleep(0 if not rate else 900 if trainer.progress.step < 10 else 2000)
+        return update(state, lessons, rate, reference)
+
+    trainer.learner.update = slow_update
+    server.fault = lambda: gemini_error(503, "UNAVAILABLE") if 12 <= trainer.progress.step < 15 else None
+    ending, rows = trainer.train(), trainer.run.metrics()
+    assert (ending.reason, trainer.run.saved_steps[-1]) == ("time", ending.steps)
+    assert 7.5 * 3600 < clock.now() <= 8.5 * 3600
+    assert trainer.run.manifest["schedule"] == {"steps": 30, "limited_by": "time"}
+    assert {row["total_steps"] for row in rows[4:]} == {30}
+    assert sum(row["dropped"] for row in rows) >= 4
+
+
+def test_the_spending_cap_shortens_the_schedule(policy, tmp_path, server):
+    trainer = trainer_for(
+        policy,
+        tmp_path,
+        judge="gemini",
+        steps=600,
+        spending_cap=0.025,
+        judge_max_output_tokens=200,
+        checkpoint_every=99,
+    )
+    assert trainer.train().reason == "finished"
+    assert trainer.run.manifest["schedule"]["limited_by"] == "spending cap"
+    assert 0.015 < trainer.scorer.judge.cache.spent <= 0.025
+
+
+def test_a_run_goes_on_from_a_read_only_copy_or_a_backup(policy, tmp_path):
+    with pytest.raises(Interrupted):
+        trainer_for(policy, tmp_path / "input/notebook/run", backup_dir=tmp_path / "drive").train(interrupt_at(3))
+    files = {path: path.read_bytes() for path in (tmp_path / "input").rglob("*") if path.is_file()}
+    for path in files:
+        path.chmod(0o444)
+    later = trainer_for(policy, tmp_path / "later", continue_from=tmp_path / "input")
+    restored = trainer_for(policy, tmp_path / "new machine", backup_dir=tmp_path / "drive")
+    assert later.run.saved_steps == restored.run.saved_steps == [0, 2]
+    later.train(), restored.train()
+    assert same(later.state, restored.state)
+    assert RunFolder.read(tmp_path / "drive").saved_steps == [2, 4]
+    assert (later.run.path / "rollouts.jsonl").stat().st_mode & 0o200
+    assert files == {path: path.read_bytes() for path in (tmp_path / "input").rglob("*") if path.is_file()}
+    assert sum(path.is_file() for path in (later.run.checkpoints / "4").rglob("*")) < 30
+
+
+def test_what_would_corrupt_a_run_is_refused(policy, tmp_path):
+    trainer = trainer_for(policy, tmp_path / "run", steps=1)
+    with exclusively(tmp_path / "run", "training"), pytest.raises(UserError, match="Another run"):
+        trainer.train()
+    trainer.train()
+    with pytest.raises(UserError, match="lora_rank was 4 and is now 8"):
+        RunFolder.open(smoke(run_dir=tmp_path / "run", steps=1, lora_rank=8))
+    with pytest.raises(UserError, match="The model is not"):
+        trainer.run.pin("model", "other weights")
+    (tmp_path / "mine/checkpoints").mkdir(parents=True)
+    with pytest.raises(UserError, match="no run wrote"):
+        RunFolder.open(smoke(run_dir=tmp_path / "mine"))
+    with pytest.raises(UserError, match="05_grpo_training"):
+        checkpoints.load_adapters(RunFolder.open(smoke(run_dir=tmp_path / "empty")), policy.network)
+    trainer.run.note(format_version=99)
+    with pytest.raises(UserError, match="newer release"):
+        RunFolder.read(tmp_path / "run")
+
+
+def test_a_full_disk_is_found_before_training(policy, tmp_path, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: shutil._ntuple_diskusage(1, 1, 0))
+    with pytest.raises(UserError, match="no room"):
+        trainer_for(policy, tmp_path).train()
+
+
+def test_each_epoch_sees_every_prompt_once_in_a_new_order():
+    seen = [prompt for step in range(5) for prompt in prompts_at(list(range(10)), step, 4, seed=0)]
+    assert sorted(seen[:10]) == sorted(seen[10:]) == list(range(10))
+    assert seen[:10] != seen[10:]
+
+
+def test_the_schedule_warms_up_and_falls_to_zero():
+    rates = [budget.learning_rate(smoke(warmup_steps=3, learning_rate=1), update, 20) for update in range(21)]
+    assert rates[:4] == pytest.approx([0.25, 0.5, 0.75, 1])
+    assert rates[3:] == sorted(rates[3:], reverse=True)
+    assert rates[-1] == pytest.approx(0, abs=1e-6)
