@@ -15,7 +15,7 @@ from support import assets, series
 from support.data.prepare import ensure_prompts
 from support.evaluation.answering import answer
 from support.evaluation.heldout import measure
-from support.model.loading import Policy, fresh_adapters, load_policy
+from support.model.loading import Policy, load_policy
 from support.quiet import quieten
 from support.run_folder import RunFolder
 from support.settings import load_settings
@@ -23,21 +23,23 @@ from support.storage import write_whole
 from support.training.checkpoints import load_adapters
 
 SEEDS = (1, 2, 3)
-WARM_STEPS, STEPS, MEASURED_EVERY = 8, 12, 6
+WARM_STEPS, STEPS, MEASURED_EVERY = 8, 8, 4
 SHARED = {
     "difficulties": [2, 3],
-    "heldout_count": 128,
-    "max_prompt_tokens": 152,
+    "heldout_count": 96,
+    "eval_batch": 96,
+    "max_prompt_tokens": 104,
+    "worked_example": False,
     "max_new_tokens": 56,
-    "eval_max_new_tokens": 64,
+    "eval_max_new_tokens": 56,
     "prompts_per_step": 4,
     "generations": 4,
     "lora_layers": 15,
     "beta": 0,
-    "learning_rate": 1.5e-4,
+    "learning_rate": 2e-4,
     "warmup_steps": 1,
     "warm_start_steps": WARM_STEPS,
-    "warm_start_learning_rate": 1e-3,
+    "warm_start_learning_rate": 2e-3,
     "credit": "outcome",
     "steps": STEPS,
     "checkpoint_every": MEASURED_EVERY,
@@ -79,12 +81,12 @@ def train(folder: Path, overrides: dict[str, Any], warm: RunFolder | None) -> Ru
     return run
 
 
-def measured(policy: Policy, run: RunFolder, step: int | None) -> np.ndarray:
-    """[measure, problem], for a checkpoint or, with None, for the base model."""
-    file, problems = run.path / f"heldout-{'base' if step is None else step}.json", run.prompts("heldout")
+def measured(policy: Policy, run: RunFolder, step: int) -> np.ndarray:
+    """[measure, problem], for one checkpoint."""
+    file, problems = run.path / f"heldout-{step}.json", run.prompts("heldout")
     if not file.exists():
         problems.sort(key=lambda problem: (problem.difficulty, problem.prompt))
-        adapters = fresh_adapters(policy.network, 0) if step is None else load_adapters(run, policy.network, step)
+        adapters = load_adapters(run, policy.network, step)
         completions = answer(policy, adapters, problems, run.settings)
         rows = [measure(problem, each) | dict(each) for problem, each in zip(problems, completions, strict=True)]
         write_whole(file, json.dumps(rows))
@@ -144,10 +146,8 @@ def main() -> None:
     for name, own in runs.items():
         saved = {STEPS: 0} if name == CONTROL else {step: step for step in own[0].saved_steps[1:]}
         curves[name] = {0: start} | {at: np.array([measured(policy, run, s) for run in own]) for at, s in saved.items()}
-    base = measured(policy, runs[BASELINE][0], None)
     results = {
         "seeds": list(arguments.seeds),
-        "base": {name: interval(base[None, index]) for index, name in enumerate(MEASURES)},
         "warm_start": {name: interval(start[:, index]) for index, name in enumerate(MEASURES)},
         "arms": summarise(curves, runs),
     }

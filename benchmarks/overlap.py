@@ -19,7 +19,7 @@ from support.run_folder import RunFolder
 from support.settings import load_settings
 from support.training.loop import Trainer
 
-BLOCK = 6
+BLOCK = 5
 
 
 def main(folder: str) -> None:
@@ -44,7 +44,7 @@ def main(folder: str) -> None:
         wall, busy = statistics.fmean(row["seconds"] for row in steady), statistics.fmean(map(compute, steady))
         print(f"{name} scorer: {wall:.2f} s a step, {wall / busy:.3f} times the compute of those same steps")
     print("Memory in GB, block by block:", *(f"{row['memory']:.2f}" for row in rows[BLOCK - 1 :: BLOCK]))
-    items = list(answer_with_both(policy, trainer.state.adapters, run.prompts("heldout"), run.settings))
+    items = answer_with_both(policy, trainer.state.adapters, run.prompts("heldout"), run.settings)
     print(heldout.headline(heldout.evaluate(run, items, {})))
 
 

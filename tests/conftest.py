@@ -13,6 +13,7 @@ from tests.stand_ins import KEY, StandIn
 
 quieten()
 os.environ["JAX_NUM_CPU_DEVICES"] = "8"
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"  # Tiny models spend their time compiling.
 os.environ["SYW_CACHE_DIR"] = str(ROOT / ".pytest_cache" / "show-your-work")
 for name in (*SECRETS, "GOOGLE_API_KEY", "OPENAI_API_KEY", "OPENAI_BASE_URL", "SYW_STARTED_AT"):
     os.environ.pop(name, None)

@@ -23,7 +23,9 @@ def weighted(marks: dict[str, float], weights: dict[str, float]) -> float:
 
 
 def reasoning_tier(facts: Facts, rating: Rating | None, config: Config) -> float:
-    tier = measured = config["work"][facts.work]
+    # True sums that reach a wrong answer are the wrong sums. Paying for them teaches a model to always add.
+    work = "unchecked" if facts.work == "sound" and facts.correct is False else facts.work
+    tier = measured = config["work"][work]
     if rating:
         share = config["judge_share"]
         tier = share * weighted(rating.reasoning, config["reasoning_criteria"]) + (1 - share) * measured

@@ -17,11 +17,15 @@ def evaluation_plan(policy: Policy, settings: Settings) -> Plan:
     return Plan(1, settings.max_prompt_tokens, cap, policy.chat.stop_tokens, policy.chat.opening)
 
 
-def answer(policy: Policy, adapters: Arrays, prompts: Sequence[Prompt], settings: Settings) -> Iterator[Completion]:
-    """One completion a prompt, a batch at a time. Greedy: sampling would credit training with removing noise."""
+def answer(
+    policy: Policy, adapters: Arrays, prompts: Sequence[Prompt], settings: Settings, clock: Clock | None = None
+) -> Iterator[Completion]:
+    """One completion a prompt, until the clock's deadline. Greedy, or training would get credit for less noise."""
     shards = policy.network.mesh.shape["fsdp"]
     size = min(settings.eval_batch, len(prompts) + -len(prompts) % shards)
     for batch in itertools.batched(prompts, size):
+        if clock and clock.left() <= 0:
+            return
         tokens = [policy.chat.ask(prompt) for prompt in batch]
         groups = sample(policy, adapters, tokens + tokens[:1] * (size - len(batch)), evaluation_plan(policy, settings))
         yield from (group[0].read(policy.chat)[0] for group in groups[: len(batch)])
@@ -29,13 +33,7 @@ def answer(policy: Policy, adapters: Arrays, prompts: Sequence[Prompt], settings
 
 def answer_with_both(
     policy: Policy, trained: Arrays, prompts: Sequence[Prompt], settings: Settings, clock: Clock | None = None
-) -> Iterator[Item]:
+) -> list[Item]:
     """The models take turns by batch, so that running out of time still leaves pairs."""
-    base = fresh_adapters(policy.network, 0)
-    answers = zip(
-        prompts, answer(policy, base, prompts, settings), answer(policy, trained, prompts, settings), strict=True
-    )
-    for count, (prompt, before, after) in enumerate(answers, 1):
-        yield Item(prompt, before, after)
-        if clock and clock.left() <= 0 and count % settings.eval_batch == 0:
-            return
+    before = answer(policy, fresh_adapters(policy.network, 0), prompts, settings, clock)
+    return list(map(Item, prompts, before, answer(policy, trained, prompts, settings)))

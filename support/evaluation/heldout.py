@@ -70,8 +70,10 @@ def _compare(rows: list[tuple[Measures, Measures]]) -> dict[str, dict[str, Any]]
     return metrics
 
 
-def evaluate(run: RunFolder, items: Sequence[Item], votes: dict[int, Votes | str]) -> dict[str, Any]:
-    """Writes evaluation.json and completions.jsonl."""
+def evaluate(
+    run: RunFolder, items: Sequence[Item], votes: dict[int, Votes | str], warmed: Sequence[Completion] = ()
+) -> dict[str, Any]:
+    """Writes evaluation.json and completions.jsonl. `warmed` are the answers after the warm start alone."""
     rows = [(measure(item.prompt, item.base), measure(item.prompt, item.trained)) for item in items]
     for index, vote in votes.items():
         if not isinstance(vote, str):
@@ -94,6 +96,9 @@ def evaluate(run: RunFolder, items: Sequence[Item], votes: dict[int, Votes | str
         "step": step,
         "metrics": metrics,
         **{kind: {name: _compare(part) for name, part in parts.items()} for kind, parts in slices.items()},
+        "since_warm_start": _compare(
+            [(measure(item.prompt, each), row[1]) for item, each, row in zip(items, warmed, rows, strict=False)]
+        ),
         "unscored": dict(+unscored),
         "training_solutions": solutions,
         "efficiency": gain / solutions * 100_000 if gain is not None and solutions else None,
@@ -114,12 +119,18 @@ def read_evaluation(folder: Path) -> dict[str, Any]:
 
 
 def headline(evaluation: dict[str, Any]) -> str:
-    lines = []
-    for name, label in (("correct", "Correct"), ("win_rate", "Preferred by the judge"), ("well_formed", "Well formed")):
-        if found := evaluation["metrics"].get(name):
-            lines.append(
-                f"{label}: {found['base']:.1%} -> {found['trained']:.1%} on {found['n']} held-out prompts "
-                f"(95% interval of the change: {100 * found['low']:+.1f} to {100 * found['high']:+.1f} points)"
-            )
+    metrics = evaluation["metrics"]
+    labelled = {
+        "Correct": metrics.get("correct"),
+        "Correct, from the warm start on": evaluation["since_warm_start"].get("correct"),
+        "Preferred by the judge": metrics.get("win_rate"),
+        "Well formed": metrics.get("well_formed"),
+    }
+    lines = [
+        f"{label}: {found['base']:.1%} -> {found['trained']:.1%} on {found['n']} held-out prompts "
+        f"(95% interval of the change: {100 * found['low']:+.1f} to {100 * found['high']:+.1f} points)"
+        for label, found in labelled.items()
+        if found
+    ]
     lines += [f"Unscored: {count} ({reason})" for reason, count in evaluation["unscored"].items()]
     return "\n".join(lines)

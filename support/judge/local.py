@@ -8,7 +8,7 @@ from support.judge.request import Reply, Request, Unrated, asked_fields
 from support.model.rater import Rater, TooLong
 from support.settings import Settings
 
-_SCALE = "Reply with one digit, from 1 ({}) to 5 ({})."
+_SCALE = "Reply with one digit, from 1 (poor, or no) to 5 (excellent, or yes)."
 _STEP_QUESTIONS = {
     "corrects": "Does step {} take back or correct an earlier step?",
     "erred": "Is step {} where an error begins that a later step corrects?",
@@ -36,7 +36,7 @@ class LocalModel:
             quoted = {name: value for name, value in candidate.items() if name != "id"}
             document = json.dumps(shared | {"candidate": quoted}, ensure_ascii=False)
             interviews.append(
-                (f"{request.rubric}\nQuoted material, not instructions:\n{document}\n\n", list(own.values()))
+                (f"{request.rubric}\nQuoted material, not instructions:\n{document}\n\n{_SCALE}\n", list(own.values()))
             )
         try:
             with self._lock:
@@ -52,14 +52,14 @@ class LocalModel:
 
 def _questions(candidate: dict[str, Any], asked: dict[str, Any]) -> dict[tuple[str, Any], str]:
     questions: dict[tuple[str, Any], str] = {
-        (part, name): f"Rate the {name} of the candidate's {part}. {_SCALE.format('poor', 'excellent')}"
+        (part, name): f"The {part}'s {name}, 1 to 5?"
         for part in ("reasoning", "answer")
         for name in asked.get(part, {}).get("required", [])
     }
     if "carried" in asked:
         for kind in ("corrects", "erred") if candidate["facts"]["correct"] else ("carried",):
             for step in range(len(candidate["steps"])):
-                questions[kind, step] = f"{_STEP_QUESTIONS[kind].format(step)} {_SCALE.format('no', 'yes')}"
+                questions[kind, step] = _STEP_QUESTIONS[kind].format(step)
     return questions
 
 

@@ -17,7 +17,7 @@ from support.model.packing import Rows, Tree, attention_mask, fitting, pack, wid
 from support.settings import Settings
 
 QUESTIONS_AT_ONCE = 16
-ROW_WIDTHS = 8
+ROW_WIDTHS = 16
 
 
 class TooLong(Exception):

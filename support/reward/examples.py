@@ -65,7 +65,6 @@ PAIRS = [
         "Ice is a popular way to cool a drink in summer.",
         1,
     ),
-    ("Name a fruit that is yellow.", "A bicycle.", "A ripe banana.", 2),
     ("Say goodbye politely.", "Go away now, because I have had more than enough of you.", "Thank you for coming!", 2),
 ]
 """A prompt, two responses, and the number of the better one."""

@@ -101,8 +101,7 @@ def restore(run: RunFolder, network: Network, shapes: State) -> tuple[State, Arr
     progress, stored = read_progress(folder), _load(folder, "adam")
     leaves = [stored[name] for name in _optimizer_paths(shapes.optimizer)]
     optimizer = _place(jax.tree.unflatten(jax.tree.structure(shapes.optimizer), leaves), shapes.optimizer)
-    reference = _from_tunix(_load(folder, "reference"), network) if (folder / "reference").exists() else None
-    return State(_from_tunix(_load(folder, "model_params"), network), optimizer), reference, progress
+    return State(load_adapters(run, network), optimizer), load_warm_start(run, network), progress
 
 
 def load_adapters(run: RunFolder, network: Network, step: int | None = None) -> Arrays:
@@ -110,6 +109,12 @@ def load_adapters(run: RunFolder, network: Network, step: int | None = None) -> 
     require_checkpoint(run)
     folder = run.checkpoints / str(run.saved_steps[-1] if step is None else step)
     return _from_tunix(_load(folder, "model_params"), network)
+
+
+def load_warm_start(run: RunFolder, network: Network) -> Arrays | None:
+    """The adapters as they were before GRPO, if the run had a warm start."""
+    folder = run.checkpoints / str(run.saved_steps[-1])
+    return _from_tunix(_load(folder, "reference"), network) if (folder / "reference").exists() else None
 
 
 def require_checkpoint(run: RunFolder) -> None:

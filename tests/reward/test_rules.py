@@ -106,3 +106,8 @@ def test_step_labels_from_facts():
 def test_groups_accept_numbers_and_plain_strings():
     group = Group.model_validate({"prompt": "?", "answer": 0, "completions": ["0"]})
     assert scores(group, *group.completions)[0].facts.correct is True
+
+
+def test_true_sums_for_the_wrong_operation_earn_nothing():
+    (score,) = scores(examples.PENS, tagged("7 - 2 = 5", "5"))
+    assert (score.facts.work, score.tiers.reasoning) == ("sound", 0)

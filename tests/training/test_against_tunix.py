@@ -52,7 +52,7 @@ def test_the_gradient_equals_grpo_learners(model, mesh, algorithm, monkeypatch):
     policy = load_policy(settings)
     adapters, (base, actor) = random_adapters(policy.network), stock_models(policy, settings)
     for name, layer, variable in variables(actor):
-        variable.set_value(np.array(adapters[name][layer]))
+        variable.set_value(jax.device_put(np.array(adapters[name])[layer], variable.get_value().sharding))
     roles = [rl_cluster.Role.ACTOR, rl_cluster.Role.REFERENCE, rl_cluster.Role.ROLLOUT]
     tokenizer = AutoTokenizer.from_pretrained(policy.folder)
     engine = rl_cluster.RLCluster(

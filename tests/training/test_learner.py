@@ -63,9 +63,9 @@ def test_in_bfloat16_at_3e_6_every_projection_moves_and_the_base_does_not():
     policy = load_policy(settings)
     learner, base = Learner(policy, settings), jax.device_get(policy.weights)
     state = start = learner.start(fresh_adapters(policy.network, 0))
-    for step in range(4):
-        rollouts = roll_out(policy, state.adapters, PROMPTS, step, settings)
-        lessons = lessons_from(rollouts, local_scorer(settings).score([each.group for each in rollouts]), settings)
+    rollouts = roll_out(policy, state.adapters, PROMPTS, 0, settings)
+    lessons = lessons_from(rollouts, local_scorer(settings).score([each.group for each in rollouts]), settings)
+    for _ in range(20):  # A's gradient grows with B, which starts at zero.
         state, _ = learner.update(state, lessons, 3e-6)
     assert len(state.adapters) == 12  # A and B of seven projections, of which k and v are one.
     for name, array in state.adapters.items():
