@@ -14,3 +14,4 @@ def quieten() -> None:
     warnings.filterwarnings("ignore", message="IProgress not found")
     warnings.filterwarnings("ignore", category=DeprecationWarning)
     logging.getLogger("absl").setLevel(logging.ERROR)
+    logging.getLogger("papermill").setLevel(logging.ERROR)  # It warns of any setting that a notebook does not list.

@@ -60,7 +60,7 @@ def score(prompt: Prompt, text: str, facts: Facts, rating: Rating | None, config
         format=0.5 if facts.well_formed and facts.has_answer and shows_work else 0,
         reasoning=reasoning,
         correctness=correctness_tier(facts, rating, config),
-        conciseness=conciseness_tier(facts, config) if facts.work != "empty" else -1,
+        conciseness=conciseness_tier(facts, config),
     )
     if facts.stray_tags:
         # Which block is meant would be a guess, and any guess could be steered.
