@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
+from support.judge.request import ANSWER_CRITERIA, REASONING_CRITERIA
 from support.run_folder import RunFolder
 from tests.helpers import ROOT, command
 from tests.stand_ins import KEY
@@ -57,23 +58,17 @@ def test_the_series_trains_with_the_gemini_sdk(tmp_path, server):
     assert "prompts_file was 'mine.csv'" in command("run", "--profile", "smoke", cwd=tmp_path).stderr
 
 
-def test_training_runs_alone_with_the_judge_on_four_of_the_eight_devices(tmp_path):
-    done = papermill(
-        "05",
-        tmp_path,
-        "-p",
-        "judge",
-        "local",
-        "-p",
-        "judge_model",
-        "tiny-gemma3",
-        "-p",
-        "steps",
-        "2",
-        "-p",
-        "generations",
-        "2",
-    )
+def test_training_runs_alone_with_the_judge_on_four_of_the_eight_devices(tmp_path, reward_dir):
+    # The tiny judge reads a token a byte, so it gets the shortest rubric that is accepted.
+    (reward_dir / "rubric.md").write_text(" ".join(dict.fromkeys(REASONING_CRITERIA + ANSWER_CRITERIA)))
+    chosen = {
+        "judge": "local",
+        "judge_model": "tiny-gemma3",
+        "steps": 2,
+        "generations": 2,
+        "reward_dir": str(reward_dir),
+    }
+    done = papermill("05", tmp_path, "-y", json.dumps(chosen))
     assert done.returncode == 0, done.stderr[-2000:]
     run = RunFolder.read(tmp_path / "run")
     assert run.settings.policy_mesh_shape == (1, 4)

@@ -41,7 +41,13 @@ def trl(folder, reward_dir, scratch):
         scratch, per_device_train_batch_size=8, num_generations=4, max_completion_length=48, max_steps=1,
         shuffle_dataset=False, use_cpu=True, bf16=False, report_to="none", save_strategy="no",
     )  # fmt: skip
-    trainer = GRPOTrainer(folder, reward, config, Dataset.from_list(rows), processing_class=tokenizer)
+    trainer = GRPOTrainer(
+        AutoModelForCausalLM.from_pretrained(folder),
+        reward,
+        config,
+        Dataset.from_list(rows),
+        processing_class=tokenizer,
+    )
     trainer.train()
     print(json.dumps(list(trainer._logs["advantages"])))
 
