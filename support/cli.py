@@ -194,6 +194,7 @@ def calibrate(
 
 def main() -> None:
     quieten()
+    sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     try:
         app()
     except UserError as error:

@@ -164,6 +164,8 @@ def _prompt(cells: dict[str, Any], columns: dict[str, str]) -> Prompt:
 
     if not text("prompt"):
         raise ValueError(f"{columns['prompt']!r} is empty, and the row is not")
+    if re.fullmatch(r"```\w*|[-=_*]{3,}", text("prompt")):
+        raise ValueError(f"{text('prompt')!r} is a code fence or a rule, not a prompt; delete the row")
     key, solution = _split_solution(text("answer"))
     if len(key) > MAX_KEY_CHARS:
         raise ValueError(

@@ -62,11 +62,12 @@ def read_table(path: Path, recognise: Recognise) -> list[Row]:
 
 def _best_header(grid: Grid, recognise: Recognise) -> tuple[int, int]:
     """The number of known columns in the likeliest header, and its index."""
-    return max(
-        ((recognise(cells), i) for i, (_, cells) in enumerate(grid[:HEADER_WITHIN_ROWS])),
-        key=lambda f: f[0],
-        default=(0, 0),
-    )
+    merits = [(recognise(cells), sum(map(bool, cells))) for _, cells in grid[:HEADER_WITHIN_ROWS]] or [(0, 0)]
+    index = merits.index(max(merits))
+    # A title such as "Questions" can stand right above a lone header.
+    if merits[index : index + 2] == [(1, 1), (1, 1)]:
+        index += 1
+    return merits[index][0], index
 
 
 def _delimited(path: Path, recognise: Recognise) -> Grid:

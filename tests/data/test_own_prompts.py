@@ -96,6 +96,12 @@ def test_one_column_keeps_its_commas_and_columns_can_be_mapped(tmp_path):
     )
 
 
+@pytest.mark.parametrize("table", ["question\nWhy?", "question,notes\nWhy?,x"])
+def test_a_title_that_looks_like_a_header(tmp_path, table):
+    (tmp_path / "a.csv").write_text(f"Questions\n\n{table}")
+    assert read(tmp_path / "a.csv") == [("Why?", None)]
+
+
 def test_solutions_context_and_options(tmp_path):
     rows = [
         {"question": "Sum?", "answer": "2 + 2 = 4\n#### 4"},
@@ -121,6 +127,7 @@ def test_solutions_context_and_options(tmp_path):
         ("a.csv", b"foo,bar\n1,2", "row 1: no column holds the prompts"),
         ("a.csv", b"question,answer\na," + b"word " * 60, "row 2: 'answer' is too long"),
         ("a.csv", b"", "is empty"),
+        ("a.csv", b"```csv\nquestion,answer\na,1\n```", "row 4: '```' is a code fence"),
         ("a.jsonl", b'{"prompt": "a"}\n{"prompt": }', "line 2: this is not valid JSON"),
         ("a.jsonl", b'{"prompt": "a", "choices": ["x", "y"], "answer": 1}', "line 1: the answer '1' is neither"),
         ("a.xlsx", b"not a workbook", "cannot be read"),
