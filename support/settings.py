@@ -211,10 +211,12 @@ def read_profile(profile: str) -> dict[str, Any]:
     try:
         values = yaml.safe_load(path.read_bytes())
     except yaml.YAMLError as error:
-        raise UserError(f"{path} is not valid YAML: {error}") from None
+        raise UserError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
     if not isinstance(values, dict):
         raise UserError(f"{path} should hold one `name: value` line for each setting.")
     parent = str(values.get("profile") or profile)
+    if parent not in (*names, profile, path.stem):
+        raise UserError(f"{path} starts from an unknown profile, {parent!r}. Did you mean {nearest(parent, names)!r}?")
     inherited = read_profile(parent) if parent in names and not names[parent].samefile(path) else {}
     return inherited | {name: value for name, value in values.items() if value is not None}
 

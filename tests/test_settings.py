@@ -36,6 +36,9 @@ def test_a_file_can_build_on_a_profile(tmp_path):
     (tmp_path / "mine.yaml").write_text("\ufeffprofile: kaggle\r\nlearning_rate: 1e-5\r\njudge: local\r\n")
     settings = load_settings(str(tmp_path / "mine.yaml"))
     assert (settings.learning_rate, settings.policy_mesh_shape, settings.folder.name) == (1e-5, (1, 4), "mine")
+    (tmp_path / "mine.yaml").write_text("profile: Kaggle")
+    with pytest.raises(UserError, match="Did you mean 'kaggle'"):
+        load_settings(str(tmp_path / "mine.yaml"))
 
 
 def test_kaggle_keeps_the_source_recipe():

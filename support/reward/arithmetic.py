@@ -56,13 +56,13 @@ def equations(step: str) -> list[Equation]:
         return []
     units = {unit.rstrip("s") for unit in _UNIT.findall(text) if not _NOT_A_UNIT.search(unit)}
     sides = _UNIT.sub(lambda unit: unit[0] if _NOT_A_UNIT.search(unit[1]) else "", text).split("=")
-    found = []
+    found, doubted, has_percent = [], _NOT_ASSERTED.search(step), "%" in text
     for left, right in itertools.pairwise(sides):
         expression, (stated, rest) = _ending_expression(left), _opening_expression(right)
         if equation := _check(expression, stated):
             named = {word.rstrip("s") for word in re.findall("[a-zA-Z]+", rest)[:1]}
-            converted = (units and len(units | named) > 1) or ((named or "%" in text) and _converts(expression, stated))
-            if equation.true or not (converted or _NOT_ASSERTED.search(step)):
+            converted = (units and len(units | named) > 1) or ((named or has_percent) and _converts(expression, stated))
+            if equation.true or not (converted or doubted):
                 found.append(equation)
     return found
 

@@ -1,8 +1,11 @@
 import dataclasses
+import json
+import shutil
 
 import jax
 import numpy as np
 import pytest
+import safetensors.numpy
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special, stats
@@ -184,3 +187,14 @@ def test_llama_uses_its_own_rope_theta():
     assert not np.allclose(
         *(logits_of(network, llama.weights, None, tokens) for network in (llama.network, other)), atol=1e-2
     )
+
+
+def test_gemma_3_loads_from_its_published_layout_with_a_vision_tower(policy, tmp_path):
+    folder = shutil.copytree(model_folder("tiny-gemma3"), tmp_path / "multimodal")
+    text = safetensors.numpy.load_file(folder / "model.safetensors")
+    vision = {"vision_tower.vision_model.post_layernorm.weight": np.ones(4, np.float32)}
+    safetensors.numpy.save_file({f"language_model.{k}": v for k, v in text.items()} | vision, folder / "model.safetensors")
+    config = {"model_type": "gemma3", "text_config": json.loads((folder / "config.json").read_text())}
+    (folder / "config.json").write_text(json.dumps(config))
+    found, wanted = (jax.device_get(Rater(name, smoke(judge="local")).weights) for name in (str(folder), "tiny-gemma3"))
+    assert jax.tree.all(jax.tree.map(np.array_equal, found, wanted))
