@@ -1,54 +1,61 @@
-"""`make bench-judge`: the laptop recipe, trained one update late behind a scorer as slow as a step.
+"""`make bench-judge`: repeat a finished laptop run's GRPO steps one update late, behind a scorer as slow as a step.
 
-Blocks of steps alternate between an instant scorer and one that sleeps for a step's compute time.
+The first steps have an instant scorer. For the rest it sleeps as long as a step computes.
 """
 
+import json
 import statistics
 import tempfile
 import time
-
-import psutil
+from pathlib import Path
 
 from support.clock import Clock
-from support.evaluation import heldout
-from support.evaluation.answering import answer_with_both
+from support.evaluation.answering import answer
+from support.evaluation.heldout import measure
+from support.evaluation.intervals import paired
+from support.model.files import fingerprint
 from support.model.loading import load_policy
 from support.quiet import quieten
+from support.records import Completion
 from support.reward.setup import local_scorer
 from support.run_folder import RunFolder
-from support.settings import load_settings
+from support.training import checkpoints
 from support.training.loop import Trainer
 
-BLOCK = 5
+INSTANT_STEPS = 6
 
 
-def main(folder: str) -> None:
-    run = RunFolder.open(load_settings("laptop", {"overlap_scoring": "on", "run_dir": folder}))
+def compute(row: dict) -> float:
+    return row["sample_seconds"] + row["update_seconds"]
+
+
+def main(on_time: RunFolder, folder: str) -> None:
+    run = RunFolder.open(on_time.settings.model_copy(update={"overlap_scoring": "on", "run_dir": folder}))
     policy, scorer, rows = load_policy(run.settings), local_scorer(run.settings), []
     instant = scorer.score
 
-    def compute(row: dict) -> float:
-        return row["sample_seconds"] + row["update_seconds"]
-
     def score(groups: list) -> list:
-        if len(rows) // BLOCK % 2:
+        if len(rows) >= INSTANT_STEPS:
             time.sleep(statistics.median(map(compute, rows[-3:])))
         return instant(groups)
 
     scorer.score = score
-    trainer = Trainer(run, policy, scorer, Clock())
-    trainer.train(lambda row: rows.append(row | {"memory": psutil.Process().memory_info().rss / 1e9}))
-    # A block's first step still waits on the block before, and the run's last has nothing to overlap with.
-    for name, parity in (("instant", 0), ("slow", 1)):
-        steady = [row for index, row in enumerate(rows[:-1]) if index // BLOCK % 2 == parity and index % BLOCK]
+    trainer, warm = Trainer(run, policy, scorer, Clock()), checkpoints.load_warm_start(on_time, policy.network)
+    run.pin("model", fingerprint(policy.folder))
+    checkpoints.save(run, policy.network, trainer.learner.start(warm), warm, checkpoints.Progress())
+    trainer.train(rows.append)
+    # The first step samples two batches, and the last has nothing to overlap with.
+    for name, steady in (("instant", rows[1:INSTANT_STEPS]), ("slow", rows[INSTANT_STEPS + 1 : -1])):
         wall, busy = statistics.fmean(row["seconds"] for row in steady), statistics.fmean(map(compute, steady))
         print(f"{name} scorer: {wall:.2f} s a step, {wall / busy:.3f} times the compute of those same steps")
-    print("Memory in GB, block by block:", *(f"{row['memory']:.2f}" for row in rows[BLOCK - 1 :: BLOCK]))
-    items = answer_with_both(policy, trainer.state.adapters, run.prompts("heldout"), run.settings)
-    print(heldout.headline(heldout.evaluate(run, items, {})))
+    prompts = run.prompts("heldout")
+    stored = (Completion(**json.loads(line)["trained"]) for line in (on_time.path / "completions.jsonl").open())
+    late = answer(policy, trainer.state.adapters, prompts, run.settings)
+    correct = ([measure(*pair)["correct"] for pair in zip(prompts, each, strict=True)] for each in (stored, late))
+    print("Held-out correctness, on time (base) and one update late (trained):", paired(*correct))
 
 
 if __name__ == "__main__":
     quieten()
     with tempfile.TemporaryDirectory() as scratch:
-        main(scratch)
+        main(RunFolder.read(Path("outputs/laptop")), scratch)

@@ -13,17 +13,19 @@ eval_max_new_tokens: 64
 eval_batch: 100
 prompts_per_step: 4
 # A model this small learns to choose its operation from worked solutions, and not from a few minutes of GRPO.
-warm_start_steps: 8
+warm_start_steps: 10
 warm_start_learning_rate: 1.0e-3
-steps: 18
+steps: 16
 lora_rank: 16
 lora_alpha: 32
 lora_layers: 15
 beta: 0.02
+# Among wrong answers, the tiers favour the one that attempts least. This leaves such groups without a signal.
+noise_floor: 0.5
 learning_rate: 1.5e-4
 warmup_steps: 2
 max_grad_norm: 1.0
 remat: false
 logit_chunk: 64
-checkpoint_every: 6
+checkpoint_every: 8
 reward_profile: short

@@ -26,7 +26,7 @@ class Workload:
         """Each exactly `prompt_tokens` long, and with no opening in common."""
         rng, prompts = random.Random(0), []
         for index in range(PROMPTS * MANY_STEPS):
-            text = ["Words:", "Notes:"][index % 2]
+            text = ["Words: rain", "Notes: wind"][index % 2]
             ending = ". Here is a long story that uses them. Once upon a time"
             text += "".join(
                 f" {rng.choice(_WORDS.split())}" for _ in range(self.prompt_tokens - len(encode(text + ending)))

@@ -16,6 +16,8 @@ AnyMesh = Mesh | AbstractMesh
 def claim_devices(accelerator: str, count: int) -> list[jax.Device]:
     """`count` devices of this kind. On a CPU they are virtual; an accelerator never falls back to one."""
     jax.config.update("jax_compilation_cache_dir", str(assets.cache_folder("compiled")))
+    # With a limit, JAX also locks the cache, so two notebooks never read each other's half-written entry.
+    jax.config.update("jax_compilation_cache_max_size", 4 << 30)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
     try:
         if accelerator == "cpu":

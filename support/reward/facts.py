@@ -27,7 +27,9 @@ def read(prompt: Prompt, completion: Completion) -> Reading:
     answer, steps = layout.answers[0], layout.step_texts
     claim = final_claim(answer) if prompt.answer is not None else None
     stated = stated_quantity(claim, prompt.prompt) if claim else None
-    trace = trace_work(steps, prompt.question, answer, stated.value if stated else None)
+    # Without tags the text is its own answer, which is not to have copied it.
+    separate = answer if layout.answer_spans[0] != layout.reasoning else ""
+    trace = trace_work(steps, prompt.question, separate, stated.value if stated else None)
     plain = TAG.sub("\n", completion.text)
     # A stray tag must not hide a phrase by splitting it.
     views = [plain, TAG.sub("", completion.text)] if layout.stray_tags else [plain]

@@ -193,7 +193,9 @@ def test_gemma_3_loads_from_its_published_layout_with_a_vision_tower(policy, tmp
     folder = shutil.copytree(model_folder("tiny-gemma3"), tmp_path / "multimodal")
     text = safetensors.numpy.load_file(folder / "model.safetensors")
     vision = {"vision_tower.vision_model.post_layernorm.weight": np.ones(4, np.float32)}
-    safetensors.numpy.save_file({f"language_model.{k}": v for k, v in text.items()} | vision, folder / "model.safetensors")
+    safetensors.numpy.save_file(
+        {f"language_model.{k}": v for k, v in text.items()} | vision, folder / "model.safetensors"
+    )
     config = {"model_type": "gemma3", "text_config": json.loads((folder / "config.json").read_text())}
     (folder / "config.json").write_text(json.dumps(config))
     found, wanted = (jax.device_get(Rater(name, smoke(judge="local")).weights) for name in (str(folder), "tiny-gemma3"))

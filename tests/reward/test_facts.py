@@ -172,6 +172,10 @@ def test_work(reasoning, work):
     assert facts.read(PENS, Completion(text=tagged(reasoning, "18"))).facts.work == work
 
 
+def test_untagged_prose_has_not_copied_itself():
+    assert facts.read(PENS, Completion(text="Adding and then doubling gives her 18.")).facts.work == "unchecked"
+
+
 def test_a_chorus_and_a_list_are_not_loops():
     chorus = "Row me home across the silver water,\nrow me home tonight.\n" * 2
     verses = [
