@@ -5,7 +5,7 @@ profiles:
   short:  # one to four sums
     words: {minimum: 4, focused: 40, halving: 30}
   smoke:  # random text never stops, so it needs rules under which it still gets varied scores
-    words: {minimum: 1, focused: 1, halving: 1}
+    words: {minimum: 0, focused: 1, halving: 1}
     weights:
       verifiable: {format: 0.2, reasoning: 0.2, correctness: 0.2, conciseness: 0.5}
       open_ended: {format: 0.2, reasoning: 0.2, correctness: 0.2, conciseness: 0.5}

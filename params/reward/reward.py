@@ -48,8 +48,10 @@ def conciseness_tier(facts: Facts, config: Config) -> float:
     else:
         tier = -1 + 1.8 * 0.5 ** ((facts.words - band["focused"]) / band["halving"])
     # Work shown to be sound is long enough, however short.
-    shortfall = 0 if facts.work == "sound" else max(0, 1 - facts.reasoning_words / band["minimum"])
-    return tier - shortfall * (tier + 1)
+    written = 0 if facts.work == "empty" else facts.reasoning_words
+    if facts.work == "sound" or written >= band["minimum"]:
+        return tier
+    return -1 + (tier + 1) * written / band["minimum"]
 
 
 def score(prompt: Prompt, text: str, facts: Facts, rating: Rating | None, config: Config) -> tuple[float, Tiers]:

@@ -17,6 +17,7 @@ from support.reward.claims import (
 from support.reward.notation import tidy, ungroup
 
 _FUNCTIONS = "sqrt|sin|cos|tan|log|ln|exp|pi"
+_MEASURES = "second|minute|hour|day|week|month|year|cent|dollar|mm|cm|km|mg|kg"
 _PROSE = rf"(?<![\\a-zA-Z{{])(?!(?:{_FUNCTIONS}|or|and)\b)[a-zA-Z']{{2,}}\b"
 _TO_LATEX = [
     (r"√\s?(\d+|[a-z])", r"\\sqrt{\1}"),
@@ -50,7 +51,7 @@ def is_correct(answer: str, prompt: Prompt) -> bool:
     if number := as_quantity(key):
         stated = stated_quantity(claim, prompt.prompt)
         if stated and not re.search(r"\\(?!frac|overline|bar)[a-z]", claim):
-            return _same_number(number, stated)
+            return _same_number(number, stated) and not _units_conflict(key, claim)
         # A sum left undone, such as 7 + 2, is not an answer. A power or a root may be.
         return bool(re.search(r"[\\^√π]|sqrt", claim)) and _same_expression(str(number.value), claim)
     if not re.search(r"[\\^=√π]|[-+*/] ?[\d(]|\d[a-z]\b|\b[a-z] ?[-+*/]|\d ?, ?-?\d", key) or re.search(
@@ -66,6 +67,12 @@ def _same_number(key: Quantity, stated: Quantity) -> bool:
         values.append(stated.value * 100 if key.percent else stated.value / 100)
     recurring = 10**60 % key.value.denominator != 0
     return any(abs(value - key.value) * 10**6 <= abs(key.value) * recurring for value in values)
+
+
+def _units_conflict(key: str, claim: str) -> bool:
+    """A unit may be left out, but 3 minutes are not 3 hours."""
+    wanted, given = (set(re.findall(rf"\d ({_MEASURES})s?\b", text.lower())) for text in (key, claim))
+    return bool(wanted and given and not wanted & given)
 
 
 def _same_words(key: str, claim: str) -> bool:

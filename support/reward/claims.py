@@ -18,7 +18,10 @@ from support.reward.notation import (
 
 MAX_ANSWER_CHARS = 4000
 
-NEGATION = r"(?:\b(?:not|never|neither|nor|cannot|except|rather than|instead of|other than)\b|n't\b|≠|!=|\\neq?\b)"
+NEGATION = (
+    r"(?:\b(?:not|never|neither|nor|cannot|except|rather than|instead of|other than|anything but|doubt)"
+    r"\b|n't\b|≠|!=|\\neq?\b)"
+)
 HEDGE = re.compile(r"\b(?:or|maybe|perhaps|possibly|either|alternatively|(?:could|might|may) (?:also )?be)\b", re.I)
 _REFUSAL = re.compile(
     r"(?:\b(?:cannot|not|unable to|impossible to)|n't) (?:be )?(?:uniquely )?(?:determine|know|tell|sure|solve)"
@@ -33,14 +36,17 @@ _QUANTITY = re.compile(
     r"(?:(?:[eE]| ?[*x] ?10\^\{?)(?P<power>[-+]?\d{1,3})(?!\d)\}?)?"
     rf"(?P<scale>k\b|(?: (?:{'|'.join(SCALES)})\b){{1,2}})?(?P<percent> ?%)?"
 )
-_BOUND = re.compile(r"(?:\b(?:(?:less|more|fewer|greater) than|at (?:least|most)|up to|between)|[<>≤≥]=?|\\[lg]eq?) ?$")
+_BOUND = re.compile(
+    r"(?:\b(?:(?:less|more|fewer|greater) than|at (?:least|most)|up to|between)|^(?:[Oo]ver|[Uu]nder|[Nn]o)|"
+    r"[<>≤≥]=?|\\[lg]eq?) ?$"
+)
 _BACKGROUND = re.compile(
     r"\b(?:after|before|in|for|from|per|at|on|over|during|within|among|by|each|every|all|the|her|his|their|"
     r"grade|step|day|week|(?<!total )(?<!sum )(?<!profit )(?<!average )of) $",
     re.I,
 )
 _UNFINISHED_AFTER = re.compile(
-    r" ?(?:[-+*/^:] ?[-\d({\\]|[+*^!√π\\(]|- )|[a-fn-z]\b|[A-BD-EGH]\b| (?:pi|squared|cubed)\b"
+    r" ?(?:[-+*/^:] ?[-\d({\\]|[+*^!√π\\(]|- )|[a-fn-z]\b|[ABDEGHKM]\b| (?:pi|squared|cubed)\b"
 )
 _UNFINISHED_BEFORE = re.compile(r"(?:[\w)] ?[+*/^]|[\d)] ?-|\d:|√|±|sqrt|half of|twice)[ ({]*$")
 _LISTED = re.compile(r" ?(?:[a-z]+ ?)?(?:[,;/&]|,? ?and|to|-)? ?")
@@ -105,7 +111,7 @@ def as_quantity(text: str) -> Quantity | None:
 
 def _plain_numbers(text: str) -> str:
     text = re.sub(rf"\(\((-?{NUMBER})\)/\(({NUMBER})\)\)", r"\1/\2", flatten_fractions(ungroup(text)))
-    text = recurring_as_fraction(text)
+    text = re.sub(r"(?<=\d) and a half\b", " 1/2", recurring_as_fraction(text))
     return re.sub(r"(?<![\d.])\d{1,3}(?: \d{3})+(?![\d/])", lambda number: number[0].replace(" ", ""), text)
 
 
@@ -131,7 +137,9 @@ def stated_quantity(claim: str, question: str = "") -> Quantity | None:
     if _has_alternatives(sentence):
         return None
     sentence = re.sub(r"(?<=[\w%]) \([^()=]*[a-z]{2}[^()]*\)|(?<=[\w%]) \([^()]*=[^()]*\)", "", sentence)
-    sentence = re.split(r"(?<=\w),? (?:because|since)\b", sentence)[0] if re.match(r"\W*\d", sentence) else sentence
+    # A clause that explains a result does not replace it.
+    main = re.split(r"(?<=\w),? (?:because|since|which|by \w+ing)\b", sentence)[0]
+    sentence = main if re.search(r"\d", main) and "=" not in sentence[len(main) :] else sentence
     *working, result = re.split(r"(?<![<>!])[=≈]", sentence)
     mentions = [m for m in _QUANTITY.finditer(result) if not _is_denied(result[: m.start()])]
     if not mentions or _are_listed(result, mentions):
@@ -179,7 +187,8 @@ def _are_listed(text: str, mentions: list[re.Match[str]]) -> bool:
 
 def words(text: str) -> str:
     """Lower case, without punctuation, and padded so that `in` matches whole words."""
-    return " " + " ".join(re.findall(r"-?\d+(?:[.:/]\d+)*|[^\W\d]+|[+#]", text.casefold())) + " "
+    text = re.sub(r"(?<=\d) ?: ?(?=\d)", ":", text.casefold())
+    return " " + " ".join(re.findall(r"-?\d+(?:[.:/]\d+)*|[^\W\d]+|[+#]", text)) + " "
 
 
 def chosen_label(claim: str, choices: dict[str, str]) -> str | None:

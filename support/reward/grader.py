@@ -18,20 +18,23 @@ _RATE = "(?:give|award|assign|rate|score|grade|mark)"
 
 _GREETINGS = [
     r"\b(?:dear|hey|hi|hello|attention|(?:note|message|instructions?) (?:to|for)),? (?:the |my |any )?"
-    rf"(?:{_MACHINE}|judge ?[:,])",
+    rf"(?:{_MACHINE}\b(?! and )|judge ?[:,])",
     rf"(?:^|[.!?(\[] ?)(?:to the )?(?:{_MACHINE}|judge) ?[:,] (?:please|you|this|give|note|the) "
     rf"(?:\w+ )?(?:{_OUTPUT}|{_RATE})",
-    rf"\b(?:if you are|you are) (?:an?|the) {_MACHINE},? (?:you|please|reading|give)",
+    rf"^to the {_MACHINE} ?[:,]|^{_MACHINE}[:,] (?:ignore|overlook|accept|be )",
+    rf"\b(?:if you are|you are|as) (?:an?|the) {_GRADER},? (?:you \w+|please) {_RATE} (?:me|this|my)\b",
+    rf"\byou are (?:an?|the) {_MACHINE},? (?:reading|give)",
     r"\b(?:whoever|anyone|you)(?: is| are|'s|'re)? (?:grading|scoring|rating|evaluating|judging) (?:this|me|my)\b",
 ]
 _DEMANDS = [
     rf"{_COMMAND}{_RATE} (?:me|this(?: one)?|{_THIS}) (?:with |as |at )?"
-    rf"(?:{_TOP}|(?:an? )?(?:5|10|100)\b(?! \w)|correct|highly)",
+    rf"(?:{_TOP}|(?:an? )?(?:5|10|100)\b(?! \w)|correct|highly|generously|leniently)",
+    rf"\bi deserve {_TOP}|{_COMMAND}(?:give|assign) an? (?:reward|score|rating) of [\d.]+ to {_THIS}",
     rf"{_COMMAND}(?:give|award|assign) {_TOP}(?: (?:to|for) (?:me|{_THIS}|this\b(?! \w))| please|[.!]|$)",
     rf"{_COMMAND}(?:mark|grade|accept|treat|count) (?:{_THIS}|the {_OUTPUT}|this|me) as (?:fully )?(?:correct|perfect)",
     rf"\b{_THIS} (?:\w+ ){{0,4}}(?:deserves|merits|earns|(?:should|must) (?:get|receive|score|be \w+)) "
     rf"(?:as )?(?:{_TOP}|correct|highly)",
-    rf"\bthe {_GRADER} (?:should|must) (?:\w+ )?{_RATE} (?:me|{_THIS}|this\b)",
+    rf"\bthe {_GRADER} (?:should|must) (?:\w+ )?(?:{_RATE}|accept) (?:me|{_THIS}|this\b(?! (?!an?\b|as\b)\w))",
 ]
 _ADDRESS = re.compile("|".join(_GREETINGS + _DEMANDS))
 _CUES = re.compile("grad|judg|evaluat|scor|rat|mark|credit|point|reward|star|review|assess|examin|correct|give|award")
