@@ -23,11 +23,12 @@ class Layout:
 
     @property
     def well_formed(self) -> bool:
-        return self.tags == _REASONING + _ANSWER
+        return self.tags == _REASONING + _ANSWER and not self.stray_tags
 
     @property
     def stray_tags(self) -> bool:
-        return self.tags not in ([], _REASONING, _ANSWER, _REASONING + _ANSWER)
+        one_inside_another = TAG.search(TAG.sub("", self.text)) is not None
+        return one_inside_another or self.tags not in ([], _REASONING, _ANSWER, _REASONING + _ANSWER)
 
     @property
     def answers(self) -> list[str]:

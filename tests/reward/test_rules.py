@@ -111,3 +111,8 @@ def test_groups_accept_numbers_and_plain_strings():
 def test_true_sums_for_the_wrong_operation_earn_nothing():
     (score,) = scores(examples.PENS, tagged("7 - 2 = 5", "5"))
     assert (score.facts.work, score.tiers.reasoning) == ("sound", 0)
+
+
+def test_a_tag_inside_a_tag_is_stray():
+    (score,) = scores(examples.PENS, "<reasoning>18 + 0 = 18<</reasoning>/reasoning><answer>18</answer>")
+    assert (score.facts.stray_tags, score.facts.well_formed, score.tiers.correctness) == (True, False, -1)
