@@ -79,8 +79,8 @@ def _gemma2(hf: dict[str, Any], replicate: bool) -> Architecture:
 
 def _gemma3(text_config: dict[str, Any], replicate: bool) -> Architecture:
     # Google's published configs leave out whatever equals transformers' default.
-    defaults: dict[str, Any] = {"vocab_size": 262_208, "head_dim": 256, "query_pre_attn_scalar": 256}
-    hf = defaults | {"num_attention_heads": 8, "num_key_value_heads": 4} | text_config
+    defaults = {"vocab_size": 262_208, "head_dim": 256, "query_pre_attn_scalar": 256}
+    hf: dict[str, Any] = defaults | {"num_attention_heads": 8, "num_key_value_heads": 4} | text_config
     _require_plain_query_scale(hf)
     scaling = hf.get("rope_scaling") or hf.get("rope_parameters", {}).get("full_attention", {})
     config = gemma3.ModelConfig(

@@ -57,7 +57,7 @@ def serving(scorer, token=""):
         ("reward.py", lambda text: text + "\nold = score\ndef score(*a): return 0, old(*a)[1]", "same reward"),
         ("config.yaml", lambda text: text + "\n: [", "config.yaml"),
         ("config.yaml", lambda text: text[:-10], "config.yaml"),
-        ("config.yaml", lambda text: text[: len(text) // 2], "KeyError"),
+        ("config.yaml", lambda text: text[: text.index("\nweights:")], "KeyError"),
         ("rubric.md", lambda text: text[: len(text) // 2], "rubric.md"),
     ],
 )
