@@ -36,6 +36,7 @@ SHARED = {
     "generations": 4,
     "lora_layers": 15,
     "beta": 0,
+    "noise_floor": 0.05,
     "learning_rate": 2e-4,
     "warmup_steps": 1,
     "warm_start_steps": WARM_STEPS,
