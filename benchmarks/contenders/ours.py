@@ -28,6 +28,7 @@ overrides = {
     "generations": w.GENERATIONS,
     "lora_rank": w.RANK,
     "lora_layers": 0,
+    "warm_start_steps": 0,
     "beta": w.BETA,
     "temperature": w.TEMPERATURE,
     "learning_rate": w.LEARNING_RATE,
