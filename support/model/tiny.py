@@ -45,17 +45,26 @@ CONFIGS: dict[str, dict[str, Any]] = {
 
 def checkpoint(name: str) -> Path:
     folder = assets.cache_folder(f"models/{name}")
-    config = json.dumps(CONFIGS[name])
     with filelock.FileLock(folder / "lock"):
         written = folder / "config.json"
-        if not written.exists() or written.read_text() != config:
-            safetensors.numpy.save_file(_weights(CONFIGS[name]), folder / "model.safetensors", {"format": "pt"})
-            _write_tokenizer(folder)
-            written.write_text(config)
+        if not written.exists() or written.read_text() != json.dumps(CONFIGS[name]):
+            write_random(folder, CONFIGS[name])
     return folder
 
 
-def _weights(config: dict[str, Any]) -> dict[str, np.ndarray]:
+def write_random(folder: Path, config: dict[str, Any], scale: float = 0.15, dtype: Any = np.float32) -> None:
+    random, is_llama = np.random.default_rng(0), config["model_type"] == "llama"
+    # Llama's norms multiply by their weight, Gemma's by one plus it.
+    weights = {
+        f"model.{name}.weight": random.normal(is_llama and len(shape) == 1, scale, shape).astype(dtype)
+        for name, shape in _shapes(config).items()
+    }
+    safetensors.numpy.save_file(weights, folder / "model.safetensors", {"format": "pt"})
+    _write_tokenizer(folder)
+    (folder / "config.json").write_text(json.dumps(config))
+
+
+def _shapes(config: dict[str, Any]) -> dict[str, tuple[int, ...]]:
     width, inner, head = config["hidden_size"], config["intermediate_size"], config["head_dim"]
     queries, keys = head * config["num_attention_heads"], head * config["num_key_value_heads"]
     layer: dict[str, tuple[int, ...]] = {
@@ -69,19 +78,12 @@ def _weights(config: dict[str, Any]) -> dict[str, np.ndarray]:
         "input_layernorm": (width,),
         "post_attention_layernorm": (width,),
     }
-    is_llama = config["model_type"] == "llama"
-    if not is_llama:
+    if config["model_type"] != "llama":
         layer |= {"pre_feedforward_layernorm": (width,), "post_feedforward_layernorm": (width,)}
     if config["model_type"] == "gemma3_text":
         layer |= {"self_attn.q_norm": (head,), "self_attn.k_norm": (head,)}
-    shapes = {"embed_tokens": (config["vocab_size"], width), "norm": (width,)} | {
+    return {"embed_tokens": (config["vocab_size"], width), "norm": (width,)} | {
         f"layers.{index}.{name}": shape for index in range(config["num_hidden_layers"]) for name, shape in layer.items()
-    }
-    random = np.random.default_rng(0)
-    # Llama's norms multiply by their weight, Gemma's by one plus it.
-    return {
-        f"model.{name}.weight": random.normal(is_llama and len(shape) == 1, 0.15, shape).astype(np.float32)
-        for name, shape in shapes.items()
     }
 
 
