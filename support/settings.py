@@ -108,6 +108,7 @@ class DeviceSettings(Section):
     chip_memory_gib: Positive = 16
     remat: bool = True
     logit_chunk: Whole = 256
+    merge_for_decoding: bool = False
 
 
 class Settings(DataSettings, TrainingSettings, JudgeSettings, DeviceSettings):
@@ -183,6 +184,11 @@ class Settings(DataSettings, TrainingSettings, JudgeSettings, DeviceSettings):
     def row_tokens(self) -> int:
         """The longest that one prompt and all its completions can be."""
         return self.max_prompt_tokens + self.generations * self.max_new_tokens
+
+    @property
+    def decodes_merged(self) -> bool:
+        """In bfloat16, merging would round most of a small update away."""
+        return self.merge_for_decoding and self.dtype == "float32"
 
     @property
     def overlaps(self) -> bool:

@@ -26,6 +26,7 @@ class Policy:
     weights: Weights
     chat: Chat
     folder: Path
+    decodes_merged: bool
 
 
 def read_config(folder: Path) -> dict:
@@ -48,7 +49,7 @@ def load_policy(settings: Settings) -> Policy:
     mesh = policy_mesh(settings)
     folder = model_folder(settings.model)
     network = policy_network(read_config(folder), mesh, settings)
-    return Policy(network, load_weights(network, folder), Chat.for_policy(settings), folder)
+    return Policy(network, load_weights(network, folder), Chat.for_policy(settings), folder, settings.decodes_merged)
 
 
 def load_weights(network: Network, folder: Path) -> Weights:

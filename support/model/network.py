@@ -18,10 +18,11 @@ from jax.sharding import NamedSharding, PartitionSpec
 from support.errors import UserError
 from support.model import tunix_fixes
 from support.model.architectures import Architecture
+from support.model.attention import Attention, LayerCache
 from support.model.devices import AnyMesh
 
 Arrays = dict[str, Any]
-Cache = list[Arrays]
+Cache = list[LayerCache]
 _method = functools.partial(jax.jit, static_argnums=0)
 
 
@@ -100,8 +101,8 @@ class Network:
 
     def cache_shape(self, rows: int, slots: int) -> jax.ShapeDtypeStruct:
         """Of one layer's keys or values. Tunix would create them all on the first device."""
-        shape = (rows, slots, self.config.num_kv_heads, self.config.head_dim)
-        sharding = NamedSharding(self.mesh, PartitionSpec("fsdp", None, "tp"))
+        shape = (rows, self.config.num_kv_heads, slots, self.config.head_dim)
+        sharding = NamedSharding(self.mesh, PartitionSpec("fsdp", "tp"))
         return jax.ShapeDtypeStruct(shape, self.dtype, sharding=sharding)
 
     def hidden(
@@ -157,20 +158,20 @@ class Network:
         x: jax.Array,
         positions: jax.Array,
         mask: jax.Array,
-        past: Arrays | None,
-    ) -> tuple[jax.Array, Arrays]:
+        past: LayerCache | None,
+    ) -> tuple[jax.Array, LayerCache | None]:
         if window:
             mask &= positions[:, :, None] - positions[:, None, :] < window
 
-        def run(adapters: Arrays, x: jax.Array) -> tuple[Arrays, jax.Array]:
-            graph = self._adapted_graph if adapters else self._graphs[window]
-            return _rebuild(graph, arrays | adapters)(x, positions, past, mask)
+        def run(adapters: Arrays, x: jax.Array) -> tuple[jax.Array, LayerCache | None]:
+            graph, attention = self._adapted_graph if adapters else self._graphs[window], Attention(past)
+            with tunix_fixes.tracing_with(getattr(self.config, "rope_theta", 0), attention):
+                _, x = _rebuild(graph, arrays | adapters)(x, positions, None, mask)
+            return x, attention.cache
 
-        theta = getattr(self.config, "rope_theta", 0)
-        with tunix_fixes.rope_theta(theta), jax.sharding.use_abstract_mesh(self.mesh.abstract_mesh):
+        with jax.sharding.use_abstract_mesh(self.mesh.abstract_mesh):
             # Remat goes around the adapted layer. Set in Tunix's config first, it keeps LoRA from attaching.
-            appended, x = (jax.checkpoint(run) if self.remat else run)(adapters, x)
-        return x, appended
+            return (jax.checkpoint(run) if self.remat else run)(adapters, x)
 
     def logits(self, ends: Arrays, hidden: jax.Array) -> jax.Array:
         model = _rebuild(self._ends_graph, ends)

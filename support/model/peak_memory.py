@@ -39,7 +39,7 @@ class Tally:
         by_head = len(shape) >= 4 and {config.num_heads, config.num_kv_heads} & set(shape[1:])
         tp = network.mesh.shape["tp"] if by_head or {vocabulary, config.hidden_dim} & set(shape) else 1
         fsdp = network.mesh.shape["fsdp"] if shape[:1] == (self._rows,) else 1
-        is_cache = shape[1:] == (self._slots, config.num_kv_heads, config.head_dim)
+        is_cache = shape[1:] == (config.num_kv_heads, self._slots, config.head_dim)
         size = np.zeros(len(KINDS), np.int64)
         size[0 if is_cache else 1 if vocabulary in shape else 2] = (
             math.prod(shape) * var.aval.dtype.itemsize // (tp * fsdp)

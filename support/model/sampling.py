@@ -15,9 +15,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from support.errors import UserError
+from support.model.attention import LayerCache
 from support.model.chat import Chat, shared_length
 from support.model.devices import by_rows
 from support.model.loading import Policy
+from support.model.merging import for_decoding
 from support.model.network import Arrays, Cache, Network, Weights
 from support.model.packing import fitting, widths_up_to
 from support.records import Completion, Span
@@ -80,7 +82,7 @@ def sample(
     plan = plan._replace(opening=plan.opening[:shared])
     width = shared + fitting(plan.rest_widths, int(lengths.max()) - shared)
     padded = np.array([[*prompt[shared:], *[0] * (width - len(prompt))] for prompt in prompts], np.int32)
-    model = (policy.network, policy.weights, policy.network.by_layer(adapters))
+    model = (policy.network, *for_decoding(policy.network, policy.weights, adapters, policy.decodes_merged))
     padded, lengths = jax.device_put((padded, lengths), by_rows(policy.network.mesh))
     key = np.random.SeedSequence(seed).generate_state(2)
     last, cache = prefill(*model, padded, lengths, plan)
@@ -122,19 +124,20 @@ def _causal(rows: int, start: int, width: int, slots: int) -> tuple[jax.Array, j
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
-def _empty_cache(network: Network, rows: int, slots: int) -> Arrays:
+def _empty_cache(network: Network, rows: int, slots: int) -> LayerCache:
     shape = network.cache_shape(rows, slots)
     zeros = jax.lax.with_sharding_constraint(jnp.zeros(shape.shape, shape.dtype), shape.sharding)
-    return {"k": zeros, "v": zeros, "end_index": jnp.zeros(1, int)}
+    return LayerCache(zeros, zeros, jnp.int32(0))
 
 
 @functools.partial(jax.jit, static_argnums=(0, 2, 3, 4))
-def _resize(network: Network, layer: Arrays, rows: int, slots: int, next_slot: int) -> Arrays:
-    had_rows, had_slots = layer["k"].shape[:2]
-    room = [(0, 0), (0, slots - had_slots), (0, 0), (0, 0)]
-    grown = {name: jnp.pad(jnp.repeat(layer[name], rows // had_rows, axis=0), room) for name in "kv"}
-    grown = jax.lax.with_sharding_constraint(grown, network.cache_shape(rows, slots).sharding)
-    return grown | {"end_index": jnp.full(1, next_slot, int)}
+def _resize(network: Network, layer: LayerCache, rows: int, slots: int, next_slot: int) -> LayerCache:
+    def grow(array: jax.Array) -> jax.Array:
+        room = [(0, 0), (0, 0), (0, slots - array.shape[2]), (0, 0)]
+        grown = jnp.pad(jnp.repeat(array, rows // len(array), axis=0), room)
+        return jax.lax.with_sharding_constraint(grown, network.cache_shape(rows, slots).sharding)
+
+    return LayerCache(grow(layer.keys), grow(layer.values), jnp.int32(next_slot))
 
 
 @functools.partial(jax.jit, static_argnums=(0, 3))
@@ -144,8 +147,8 @@ def _token_at(network: Network, hidden: jax.Array, lengths: jax.Array, offset: i
 
 
 class _Decoding(NamedTuple):
-    step: jax.Array
-    hidden: jax.Array
+    drawn: jax.Array
+    """How many tokens each member has. The last is not in the cache yet."""
     cache: Cache
     tokens: jax.Array
     logprobs: jax.Array
@@ -176,32 +179,35 @@ def decode(
     in_prompt = slots < lengths[:, None, None]
     mine = (slots >= first) & ((slots - first) % members == jnp.arange(members)[:, None])
 
-    def advance(state: _Decoding) -> _Decoding:
-        logits = network.logits(weights.ends, state.hidden)
-        token, logprob = draw(jax.random.fold_in(key, state.step), logits, temperature)
-        mask = in_prompt | (mine & (slots < first + (state.step + 1) * members))
-        positions = jnp.broadcast_to(lengths[:, None] + state.step, shape)
-        hidden, cache = network.hidden(weights, adapters, token, positions, mask, state.cache)
+    def draw_next(state: _Decoding, hidden: jax.Array) -> _Decoding:
+        logits = network.logits(weights.ends, hidden)
+        token, logprob = draw(jax.random.fold_in(key, state.drawn), logits, temperature)
         return _Decoding(
-            state.step + 1,
-            hidden,
-            cache,
-            state.tokens.at[:, :, state.step].set(token),
-            state.logprobs.at[:, :, state.step].set(logprob),
+            state.drawn + 1,
+            state.cache,
+            state.tokens.at[:, :, state.drawn].set(token),
+            state.logprobs.at[:, :, state.drawn].set(logprob),
             state.counts + state.running,
             state.running & ~jnp.isin(token, jnp.array(plan.stop_tokens, int)),
         )
 
-    start = _Decoding(
+    def advance(state: _Decoding) -> _Decoding:
+        mask = in_prompt | (mine & (slots < first + state.drawn * members))
+        positions = jnp.broadcast_to(lengths[:, None] + state.drawn - 1, shape)
+        latest = state.tokens[:, :, state.drawn - 1]
+        hidden, cache = network.hidden(weights, adapters, latest, positions, mask, state.cache)
+        return draw_next(state._replace(cache=cache), hidden)
+
+    empty = _Decoding(
         jnp.int32(0),
-        jnp.repeat(last, members, axis=1),
         cache,
         jnp.zeros((*shape, plan.max_new_tokens), int),
         jnp.zeros((*shape, plan.max_new_tokens)),
         jnp.zeros(shape, int),
         jnp.ones(shape, bool),
     )
-    end = jax.lax.while_loop(lambda state: (state.step < limit) & state.running.any(), advance, start)
+    start = draw_next(empty, jnp.repeat(last, members, axis=1))
+    end = jax.lax.while_loop(lambda state: (state.drawn < limit) & state.running.any(), advance, start)
     return (end.tokens, end.logprobs, end.counts), end.cache
 
 

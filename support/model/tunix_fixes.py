@@ -1,30 +1,40 @@
-"""Our changes to the models of Tunix 0.1.8. Two of its functions are replaced on import."""
+"""Our changes to the models of Tunix 0.1.8. Three of its functions are replaced on import."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any
 
 import jax
 from flax import nnx
+from tunix.models import reference_attention
 from tunix.models.gemma import model as gemma
 from tunix.models.llama3 import model as llama
 from tunix.utils import sharding_utils
 
-_rope_theta: ContextVar[int] = ContextVar("rope_theta", default=1_000_000)
+Kernel = Callable[..., jax.Array]
 _apply_rope = llama.apply_rope
+_rope_theta: ContextVar[int] = ContextVar("rope_theta", default=1_000_000)
+_attention: ContextVar[Kernel] = ContextVar("attention", default=reference_attention.reference_attention)
 
 
 @contextmanager
-def rope_theta(theta: int) -> Iterator[None]:
-    """Tunix's Llama ignores `config.rope_theta`, which ruins SmolLM2's logits. Trace it inside this."""
-    token = _rope_theta.set(theta)
+def tracing_with(rope_theta: int, attention: Kernel) -> Iterator[None]:
+    """Trace a layer inside this. Outside, and in other threads, Tunix keeps its own."""
+    theta_before, attention_before = _rope_theta.set(rope_theta), _attention.set(attention)
     try:
         yield
     finally:
-        _rope_theta.reset(token)
+        _rope_theta.reset(theta_before)
+        _attention.reset(attention_before)
+
+
+def _chosen_attention(*arrays: jax.Array, **options: Any) -> jax.Array:
+    return _attention.get()(*arrays, **options)
 
 
 def _rope_with_theta(inputs: jax.Array, positions: jax.Array, head_dim: int) -> jax.Array:
+    """Tunix's Llama ignores `config.rope_theta`, which ruins SmolLM2's logits."""
     return _apply_rope(inputs, positions, head_dim, _rope_theta.get())
 
 
@@ -43,4 +53,5 @@ def contract_in_stored_order(layer: nnx.Module) -> None:
 
 
 llama.apply_rope = _rope_with_theta
+reference_attention.reference_attention = _chosen_attention
 gemma.shard = llama.shard = sharding_utils.shard = _shard_on_any_platform

@@ -14,6 +14,7 @@ from support.model.devices import AXES, by_rows
 from support.model.files import model_folder
 from support.model.loading import policy_network, read_config
 from support.model.logprobs import below_adapters, target_logprobs
+from support.model.merging import for_decoding
 from support.model.network import Arrays, Network, Weights
 from support.model.packing import Rows
 from support.model.peak_memory import Tally, resident_bytes
@@ -48,8 +49,8 @@ class Budget:
             if sum(parts.values()) > self.limit:
                 raise UserError(
                     f"The {phase} phase needs {sum(parts.values()):.1f} GiB a chip, and {self.limit:.1f} are usable. "
-                    "Keep remat and logit_chunk on, lower prompts_per_step, eval_batch or max_new_tokens, "
-                    "or correct chip_memory_gib."
+                    "Keep remat and logit_chunk on and merge_for_decoding off, lower prompts_per_step, eval_batch "
+                    "or max_new_tokens, or correct chip_memory_gib."
                 )
 
 
@@ -98,7 +99,7 @@ def _sampling(network: Network, settings: Settings, rows: int, generations: int,
 
     def run(weights: Weights, adapters: Arrays) -> Any:
         prompts, lengths = jnp.zeros((rows, plan.rest_widths[-1]), int), jnp.ones(rows, int)
-        model = (network, weights, network.by_layer(adapters))
+        model = (network, *for_decoding(network, weights, adapters, settings.decodes_merged))
         last, cache = sampling.prefill(*model, prompts, lengths, plan)
         return sampling.decode(*model, last, cache, lengths, jnp.zeros(2, jnp.uint32), 1.0, cap, plan)
 

@@ -17,6 +17,7 @@ from support.model.devices import claim_devices
 from support.model.files import model_folder
 from support.model.loading import load_policy
 from support.model.logprobs import below_adapters, target_logprobs
+from support.model.merging import for_decoding
 from support.model.packing import PADDING, Tree, pack
 from support.model.rater import Rater
 from support.model.sampling import Plan, sample
@@ -75,6 +76,24 @@ def test_greedy_takes_the_likeliest_token(policy):
     assert alone(policy, adapters, PROMPTS[0], tokens, 1).argmax(axis=-1).tolist() == tokens
 
 
+@pytest.mark.parametrize(
+    "change", [{"shard_weights": True}, {"model": "tiny-llama", "mesh_fsdp": 1, "mesh_tp": 1, "lora_layers": 1}]
+)
+def test_merged_adapters_sample_what_separate_ones_do(change):
+    merged = load_policy(smoke(merge_for_decoding=True, **change))
+    adapters, base = random_adapters(merged.network), jax.device_get(merged.weights)
+    assert not any(for_decoding(merged.network, merged.weights, adapters, merged.decodes_merged)[1])
+    for prompt, group in zip(PROMPTS, sample(merged, adapters, PROMPTS, PLAN, 0.9), strict=True):
+        for each in group:
+            wanted = alone(merged, adapters, prompt, each.tokens, 0.9)[np.arange(len(each.tokens)), each.tokens]
+            np.testing.assert_allclose(each.logprobs, wanted, atol=1e-4)
+    assert jax.tree.all(jax.tree.map(np.array_equal, base, jax.device_get(merged.weights)))
+
+
+def test_bfloat16_is_never_merged():
+    assert not smoke(merge_for_decoding=True, dtype="bfloat16").decodes_merged
+
+
 def test_the_two_stage_draw_has_the_right_distribution():
     logits = np.random.default_rng(0).normal(size=48).astype(np.float32)
     tokens, _ = sampling.draw(jax.random.key(0), np.tile(logits, (40_000, 1)), 0.7)
@@ -87,7 +106,7 @@ def test_the_cache_is_split_over_the_whole_mesh(policy):
     _, cache = sampling.prefill(
         policy.network, policy.weights, layers, np.ones((2, 8), np.int32), np.array([5, 5]), PLAN
     )
-    assert cache[0]["k"].addressable_shards[0].data.size * 8 == cache[0]["k"].size
+    assert cache[0].keys.addressable_shards[0].data.size * 8 == cache[0].keys.size
 
 
 def test_activations_are_sharded_even_on_a_cpu(policy):

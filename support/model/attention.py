@@ -1,0 +1,76 @@
+"""The attention kernel that runs inside Tunix's layers. Tests hold it equal to theirs.
+
+Heads come before tokens, in the cache too, so that nothing large is transposed. And no query is
+compared with keys far ahead of it, which the mask would hide anyway.
+"""
+
+import itertools
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+QUERY_BLOCKS = 4
+HIDDEN = -1e30
+
+
+class LayerCache(NamedTuple):
+    """Keys and values are [rows, key/value heads, slots, head size]."""
+
+    keys: jax.Array
+    values: jax.Array
+    next_slot: jax.Array
+
+
+@dataclass
+class Attention:
+    """For one call of one layer. Afterwards, `cache` holds that call's tokens too."""
+
+    cache: LayerCache | None
+
+    def __call__(
+        self,
+        query: jax.Array,
+        keys: jax.Array,
+        values: jax.Array,
+        *,
+        scale: float,
+        attn_mask: jax.Array,
+        logits_soft_cap: float | None = None,
+        **_: Any,
+    ) -> jax.Array:
+        """Takes and returns [rows, tokens, heads, head size]. The mask must hide every later token."""
+        rows, tokens, _heads, size = query.shape
+        grouped = jnp.moveaxis((query * scale).reshape(rows, tokens, keys.shape[2], -1, size), 1, 3)
+        keys, values = keys.swapaxes(1, 2), values.swapaxes(1, 2)
+        if self.cache:
+            slot = self.cache.next_slot
+            keys = jax.lax.dynamic_update_slice_in_dim(self.cache.keys, keys, slot, 2)
+            values = jax.lax.dynamic_update_slice_in_dim(self.cache.values, values, slot, 2)
+            self.cache = LayerCache(keys, values, slot + tokens)
+            blocks = [(slice(None), slice(None))]
+        else:
+            edges = sorted({tokens * index // QUERY_BLOCKS for index in range(QUERY_BLOCKS + 1)})
+            blocks = [(slice(start, end), slice(end)) for start, end in itertools.pairwise(edges)]
+        parts = [
+            _attend(
+                grouped[..., own, :], keys[:, :, seen], values[:, :, seen], attn_mask[:, own, seen], logits_soft_cap
+            )
+            for own, seen in blocks
+        ]
+        return jnp.moveaxis(jnp.concatenate(parts, axis=3), 3, 1).reshape(query.shape)
+
+
+def _attend(query: jax.Array, keys: jax.Array, values: jax.Array, mask: jax.Array, cap: float | None) -> jax.Array:
+    """`query` is [rows, key/value heads, heads that share one, tokens, head size]."""
+    by_row_and_head = ((0, 1), (0, 1))
+    # Not einsum, which may swap its operands and transpose the result.
+    scores = jax.lax.dot_general(query, keys, (([4], [3]), by_row_and_head)).astype(jnp.float32)
+    if cap:
+        scores = jnp.tanh(scores / cap) * cap
+    # Added, not selected, so that the backward pass stores no mask.
+    scores += jnp.where(mask, 0, HIDDEN)[:, None, None]
+    weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(axis=-1, keepdims=True)))
+    mixed = jax.lax.dot_general(weights.astype(values.dtype), values, (([4], [2]), by_row_and_head))
+    return (mixed / weights.sum(axis=-1, keepdims=True)).astype(values.dtype)

@@ -1,0 +1,30 @@
+"""Fold adapters into a copy of the weights, so that decoding makes one product a projection and not three."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+
+from support.model.network import Arrays, Network, Weights
+
+HEADS_BEFORE_INPUT = ("attn/q_einsum/w", "attn/kv_einsum/w")
+
+
+def for_decoding(network: Network, weights: Weights, adapters: Arrays, merge: bool) -> tuple[Weights, list[Arrays]]:
+    """The weights and adapters, as `Network.hidden` takes them."""
+    by_layer = network.by_layer(adapters)
+    if not merge:
+        return weights, by_layer
+    layers = [own | _merged(network, own, parts) for own, parts in zip(weights.layers, by_layer, strict=True)]
+    return weights._replace(layers=layers), [{} for _ in layers]
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _merged(network: Network, layer: Arrays, adapters: Arrays) -> Arrays:
+    merged = {}
+    for name, weight in layer.items():
+        if f"{name}_lora_a" in adapters:
+            delta = jnp.tensordot(adapters[f"{name}_lora_a"] * network.lora_scale, adapters[f"{name}_lora_b"], 1)
+            delta = jnp.moveaxis(delta, 0, -2) if name in HEADS_BEFORE_INPUT else delta
+            merged[name] = jax.lax.with_sharding_constraint(weight + delta, network.shapes.layers[0][name].sharding)
+    return merged
