@@ -15,7 +15,7 @@ from support.errors import UserError
 from support.records import LoggedGroup, Prompt
 from support.run_copy import claim, copy_run
 from support.settings import DataSettings, Settings, TrainingSettings, load_settings
-from support.storage import write_whole
+from support.storage import refuse_newer, write_whole
 
 FORMAT_VERSION = 1
 LOGS = ("rollouts.jsonl", "metrics.jsonl")
@@ -34,8 +34,7 @@ def read_manifest(path: Path) -> dict[str, Any] | None:
         version = None
     if version is None:
         raise UserError(f"{file} is not the manifest of a Show Your Work run. Choose another run folder.")
-    if version > FORMAT_VERSION:
-        raise UserError(f"{path} was written by a newer release of Show Your Work. Upgrade to open it.")
+    refuse_newer(path, version, FORMAT_VERSION)
     return manifest
 
 

@@ -18,7 +18,7 @@ from support.records import Completion, Prompt
 from support.reward import facts
 from support.reward.versions import LiveRules
 from support.run_folder import RunFolder
-from support.storage import write_whole
+from support.storage import refuse_newer, write_whole
 
 FORMAT_VERSION = 1
 Measures = dict[str, float]
@@ -115,7 +115,9 @@ def evaluate(
 def read_evaluation(folder: Path) -> dict[str, Any]:
     if not (folder / "evaluation.json").exists():
         raise UserError(f"{folder} has no evaluation yet. Run 06_evaluation.ipynb on it.")
-    return json.loads((folder / "evaluation.json").read_bytes())
+    evaluation = json.loads((folder / "evaluation.json").read_bytes())
+    refuse_newer(folder, evaluation["format_version"], FORMAT_VERSION)
+    return evaluation
 
 
 def headline(evaluation: dict[str, Any]) -> str:

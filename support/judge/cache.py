@@ -5,6 +5,7 @@ import threading
 from pathlib import Path
 
 from support.errors import UserError
+from support.storage import refuse_newer
 
 FORMAT_VERSION = 1
 _APPLICATION_ID = 0x53595731
@@ -31,8 +32,7 @@ class VerdictCache:
                 raise sqlite3.DatabaseError("it belongs to another program")
         except sqlite3.DatabaseError as error:
             raise UserError(f"{path} cannot be used as a judge cache: {error}.") from None
-        if self._one("PRAGMA user_version")[0] > FORMAT_VERSION:
-            raise UserError(f"{path} was written by a newer release of Show Your Work. Upgrade to open it.")
+        refuse_newer(path, self._one("PRAGMA user_version")[0], FORMAT_VERSION)
 
     def _one(self, query: str, *values: object) -> tuple:
         with self._lock:

@@ -14,6 +14,7 @@ from pydantic import TypeAdapter
 from support.errors import UserError
 from support.model.network import Arrays, Network
 from support.run_folder import RunFolder
+from support.storage import refuse_newer
 from support.training.learner import State
 from support.training.rollouts import Rollout
 
@@ -87,8 +88,7 @@ def save(run: RunFolder, network: Network, state: State, reference: Arrays | Non
 
 def read_progress(folder: Path) -> Progress:
     progress = _PROGRESS.validate_json((folder / "progress.json").read_bytes())
-    if progress.format_version > FORMAT_VERSION:
-        raise UserError(f"{folder} was written by a newer release of Show Your Work. Upgrade to open it.")
+    refuse_newer(folder, progress.format_version, FORMAT_VERSION)
     return progress
 
 

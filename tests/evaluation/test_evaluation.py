@@ -11,6 +11,7 @@ from support.clock import Clock
 from support.data.mix import Mix
 from support.data.prepare import save_mix
 from support.data.problems import make_problem
+from support.errors import UserError
 from support.evaluation import heldout
 from support.evaluation.calibration import LabelledSteps, calibrate_steps
 from support.evaluation.heldout import Item
@@ -119,3 +120,9 @@ def test_step_labels_are_compared_up_to_the_first_error():
         "correct solutions: first errors labelled flawed": (1, 1),
         "correct solutions: good steps labelled flawed": (0, 1),
     }
+
+
+def test_an_evaluation_from_a_newer_release_is_refused(tmp_path):
+    (tmp_path / "evaluation.json").write_text(json.dumps({"format_version": heldout.FORMAT_VERSION + 1}))
+    with pytest.raises(UserError, match="newer release"):
+        heldout.read_evaluation(tmp_path)
