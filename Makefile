@@ -4,7 +4,7 @@ CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(
 UV = $(firstword $(wildcard $(BIN)/uv) $(shell command -v uv) $(BIN)/uv)
 PEERS := .venv-peers
 
-.PHONY: setup run test lab lint proofs bench bench-judge rates experiment notebooks lock
+.PHONY: setup run test lab lint proofs bench bench-judge bench-scaling bench-full-size rates experiment notebooks lock
 
 setup: $(READY)
 
@@ -45,7 +45,13 @@ bench: $(READY) $(PEERS)/.ready
 	$(BIN)/python -m benchmarks.step $(ARGS)
 
 bench-judge: $(READY)
-	$(BIN)/python -m benchmarks.overlap
+	$(BIN)/python -m benchmarks.overlap $(ARGS)
+
+bench-scaling: $(READY)
+	$(BIN)/python -m benchmarks.scaling
+
+bench-full-size: $(READY)
+	$(BIN)/python -m benchmarks.full_size $(ARGS)
 
 rates: $(READY)
 	$(BIN)/python -m benchmarks.rates $(CASES) $(ARGS)

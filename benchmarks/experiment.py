@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.harness import interval
 from support import assets, series
 from support.data.prepare import ensure_prompts
 from support.evaluation.answering import answer
 from support.evaluation.heldout import measure
 from support.model.loading import Policy, load_policy
-from support.quiet import quieten
 from support.run_folder import RunFolder
 from support.settings import load_settings
 from support.storage import write_whole
@@ -94,16 +94,6 @@ def measured(policy: Policy, run: RunFolder, step: int) -> np.ndarray:
     return np.array([[row[name] for row in json.loads(file.read_text())] for name in MEASURES])
 
 
-def interval(values: np.ndarray) -> dict[str, float]:
-    """Of the mean of [seed, problem], resampling seeds and problems alike."""
-    rng, (seeds, problems) = np.random.default_rng(0), values.shape
-    means = [
-        values[rng.integers(seeds, size=seeds)][:, rng.integers(problems, size=problems)].mean() for _ in range(5000)
-    ]
-    low, high = np.quantile(means, [0.025, 0.975])
-    return {"mean": round(values.mean(), 4), "low": round(low, 4), "high": round(high, 4)}
-
-
 def summarise(curves: dict[str, dict[int, np.ndarray]], runs: dict[str, list[RunFolder]]) -> dict[str, Any]:
     """`curves` holds [seed, measure, problem] for each arm, by the steps taken since the shared warm start."""
     baseline, summary = curves[BASELINE][STEPS], {}
@@ -132,7 +122,6 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("outputs/experiment"))
     parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS)
     arguments = parser.parse_args()
-    quieten()
     policy = load_policy(load_settings("laptop", SHARED))
     runs: dict[str, list[RunFolder]] = {}
     for seed in arguments.seeds:

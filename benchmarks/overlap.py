@@ -1,61 +1,96 @@
-"""`make bench-judge`: repeat a finished laptop run's GRPO steps one update late, behind a scorer as slow as a step.
+"""`make bench-judge`: what a judge as slow as a step costs in wall time, and what learning one update late costs.
 
-The first steps have an instant scorer. For the rest it sleeps as long as a step computes.
+The recipe is one in which GRPO alone learns a great deal in a minute, so that harm would show.
 """
 
-import json
+import argparse
 import statistics
-import tempfile
-import time
-from pathlib import Path
+from dataclasses import dataclass
+from typing import Any
 
-from support.clock import Clock
-from support.evaluation.answering import answer
-from support.evaluation.heldout import measure
-from support.evaluation.intervals import paired
-from support.model.files import fingerprint
-from support.model.loading import load_policy
-from support.quiet import quieten
-from support.records import Completion
+import numpy as np
+
+from benchmarks.harness import interval, scratch_run, trainer_for
+from benchmarks.loopback import loopback_gemini
+from support.model.loading import Policy, fresh_adapters, load_policy
+from support.model.network import Arrays
+from support.records import Prompt
 from support.reward.setup import local_scorer
-from support.run_folder import RunFolder
-from support.training import checkpoints
-from support.training.loop import Trainer
+from support.settings import Settings, load_settings
+from support.training.rollouts import roll_out
 
-INSTANT_STEPS = 6
+RECIPE = {
+    "warm_start_steps": 0,
+    "steps": 20,
+    "prompts_per_step": 2,
+    "max_new_tokens": 32,
+    "lora_layers": 8,
+    "learning_rate": 5e-4,
+    "beta": 0,
+    "noise_floor": 0.05,
+    "heldout_count": 48,
+    "checkpoint_every": 99,
+}
+MEASURES = ("reward", "correct", "well formed")
 
 
-def compute(row: dict) -> float:
-    return row["sample_seconds"] + row["update_seconds"]
+@dataclass(frozen=True)
+class Outcome:
+    adapters: Arrays
+    heldout: list[Prompt]
+    seconds: float
+    """From the first rollout to the last update."""
+    waiting: float
 
 
-def main(on_time: RunFolder, folder: str) -> None:
-    run = RunFolder.open(on_time.settings.model_copy(update={"overlap_scoring": "on", "run_dir": folder}))
-    policy, scorer, rows = load_policy(run.settings), local_scorer(run.settings), []
-    instant = scorer.score
+def train(policy: Policy, seed: int, overlap: str, latency: float = 0) -> Outcome:
+    rows: list[dict[str, Any]] = []
+    overrides = RECIPE | {"seed": seed, "overlap_scoring": overlap, "judge": "gemini"}
+    with loopback_gemini(latency), scratch_run("laptop", overrides) as run:
+        trainer = trainer_for(run, policy)
+        trainer.train(rows.append)
+        seconds, waiting = (sum(row[name] for row in rows) for name in ("seconds", "wait_seconds"))
+        heldout = sorted(run.prompts("heldout"), key=lambda problem: problem.prompt)  # Each seed shuffles them.
+        return Outcome(trainer.state.adapters, heldout, seconds, waiting)
 
-    def score(groups: list) -> list:
-        if len(rows) >= INSTANT_STEPS:
-            time.sleep(statistics.median(map(compute, rows[-3:])))
-        return instant(groups)
 
-    scorer.score = score
-    trainer, warm = Trainer(run, policy, scorer, Clock()), checkpoints.load_warm_start(on_time, policy.network)
-    run.pin("model", fingerprint(policy.folder))
-    checkpoints.save(run, policy.network, trainer.learner.start(warm), warm, checkpoints.Progress())
-    trainer.train(rows.append)
-    # The first step samples two batches, and the last has nothing to overlap with.
-    for name, steady in (("instant", rows[1:INSTANT_STEPS]), ("slow", rows[INSTANT_STEPS + 1 : -1])):
-        wall, busy = statistics.fmean(row["seconds"] for row in steady), statistics.fmean(map(compute, steady))
-        print(f"{name} scorer: {wall:.2f} s a step, {wall / busy:.3f} times the compute of those same steps")
-    prompts = run.prompts("heldout")
-    stored = (Completion(**json.loads(line)["trained"]) for line in (on_time.path / "completions.jsonl").open())
-    late = answer(policy, trainer.state.adapters, prompts, run.settings)
-    correct = ([measure(*pair)["correct"] for pair in zip(prompts, each, strict=True)] for each in (stored, late))
-    print("Held-out correctness, on time (base) and one update late (trained):", paired(*correct))
+def measure(policy: Policy, adapters: Arrays, heldout: list[Prompt], settings: Settings) -> np.ndarray:
+    """[measure, problem]. Sampled as in training, since that is the policy which GRPO improves."""
+    at_once = settings.model_copy(update={"prompts_per_step": len(heldout)})
+    results = local_scorer(settings).score([each.group for each in roll_out(policy, adapters, heldout, 0, at_once)])
+    found = [[(s.reward, s.facts.correct, s.facts.well_formed) for s in result.scores] for result in results]
+    return np.mean(found, axis=1).T
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, default=6)
+    parser.add_argument("--timed-seeds", type=int, default=5)
+    arguments = parser.parse_args()
+    settings = load_settings("laptop", RECIPE)
+    policy, ratios, learnt = load_policy(settings), [], []
+    for seed in range(1, arguments.seeds + 1):
+        on_time, late = train(policy, seed, "off"), train(policy, seed, "on")
+        if seed <= arguments.timed_seeds:
+            # The same seed and lag make it the same work, to the token.
+            latency = (late.seconds - late.waiting) / settings.steps
+            slow = train(policy, seed, "on", latency)
+            ratios.append(slow.seconds / late.seconds)
+            print(
+                f"Seed {seed}: {late.seconds:.1f} s with an instant judge, and {slow.seconds:.1f} s with one of "
+                f"{latency:.2f} s ({ratios[-1]:.2f} times), of which {slow.waiting:.1f} s waiting"
+            )
+        learnt.append([measure(policy, each.adapters, each.heldout, settings) for each in (on_time, late)])
+        print(f"Seed {seed}: reward on time and late, {np.mean(learnt[-1], axis=2)[:, 0].round(2)}", flush=True)
+    if ratios:
+        print(f"Slow judge against instant judge: {statistics.median(ratios):.2f} times the wall time")
+    base = measure(policy, fresh_adapters(policy.network, 0), late.heldout, settings)
+    for name, before, (first, second) in zip(MEASURES, base, np.transpose(learnt, (2, 1, 0, 3)), strict=True):
+        print(
+            f"{name}: base {before.mean():.3f}, on time {first.mean():.3f}, late {second.mean():.3f}, "
+            f"late minus on time {interval(second - first)}"
+        )
 
 
 if __name__ == "__main__":
-    quieten()
-    with tempfile.TemporaryDirectory() as scratch:
-        main(RunFolder.read(Path("outputs/laptop")), scratch)
+    main()

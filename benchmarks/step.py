@@ -18,12 +18,14 @@ from typing import Any
 import pandas as pd
 
 from benchmarks.contenders.workload import WORKLOADS
+from support.storage import write_whole
 
 CONTENDERS = {
     "ours": (sys.executable, "ours"),
     "tunix": (sys.executable, "stock_tunix"),
     "trl": (".venv-peers/bin/python", "stock_trl"),
 }
+TIMED_STEPS = {"short": 7, "long": 3}
 
 
 class Contender:
@@ -73,6 +75,8 @@ def race(workload: str, names: list[str], steps: int) -> dict[str, dict[str, Any
             "seconds a step": statistics.median(r["seconds"] for r in reports),
             "sampling": statistics.median(r["sample"] for r in reports),
             "reference and update": statistics.median(r["seconds"] - r["sample"] for r in reports),
+            "tokens a completion": statistics.fmean(length for r in reports for length in r["lengths"]),
+            "tokens in a step's longest": statistics.median(max(r["lengths"]) for r in reports),
             "first step done after": contender.first_step,
             "peak GB": reports[-1]["peak_bytes"] / 1e9,
         }
@@ -83,16 +87,18 @@ def race(workload: str, names: list[str], steps: int) -> dict[str, dict[str, Any
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=3)
+    parser.add_argument("--steps", type=int, help="timed steps of each contender")
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     arguments = parser.parse_args()
     results = {}
     for workload in arguments.workloads:
-        results[workload] = race(workload, list(CONTENDERS), arguments.steps)
+        results[workload] = race(workload, list(CONTENDERS), arguments.steps or TIMED_STEPS[workload])
         print(f"\n{workload} prompts\n{pd.DataFrame(results[workload]).round(2).to_string(na_rep='')}", flush=True)
-    medians = {name: row["seconds a step"] for name, row in results[arguments.workloads[0]].items()}
-    Path("outputs").mkdir(exist_ok=True)
-    Path("outputs/bench.json").write_text(json.dumps({"seconds_per_step": medians, "workloads": results}, indent=1))
+        if "short" in results:
+            medians = {name: row["seconds a step"] for name, row in results["short"].items()}
+            write_whole(
+                Path("outputs/bench.json"), json.dumps({"seconds_per_step": medians, "workloads": results}, indent=1)
+            )
 
 
 if __name__ == "__main__":

@@ -18,6 +18,8 @@ max_grad_norm: 0.1
 epochs: 1
 credit: outcome
 judge: gemini
+# Two batches may be with the judge at once.
+judge_concurrency: 16
 spending_cap: 20
 accelerator: tpu
 mesh_fsdp: 2

@@ -26,7 +26,8 @@ learning_rate: 1.5e-4
 warmup_steps: 2
 max_grad_norm: 1.0
 remat: false
-logit_chunk: 128
+logit_chunk: 64
+rows_per_device: 2
 merge_for_decoding: true
 checkpoint_every: 8
 reward_profile: short

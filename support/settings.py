@@ -108,6 +108,7 @@ class DeviceSettings(Section):
     chip_memory_gib: Positive = 16
     remat: bool = True
     logit_chunk: Whole = 256
+    rows_per_device: Count = 1
     merge_for_decoding: bool = False
 
 
@@ -184,6 +185,11 @@ class Settings(DataSettings, TrainingSettings, JudgeSettings, DeviceSettings):
     def row_tokens(self) -> int:
         """The longest that one prompt and all its completions can be."""
         return self.max_prompt_tokens + self.generations * self.max_new_tokens
+
+    @property
+    def rows_per_batch(self) -> int:
+        """Packed rows in one pass of an update."""
+        return self.policy_mesh_shape[0] * self.rows_per_device
 
     @property
     def decodes_merged(self) -> bool:

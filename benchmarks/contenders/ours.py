@@ -47,7 +47,8 @@ real_score = scorer.score
 
 def score(groups: list[Group]) -> list[Result]:
     results = real_score(groups)
-    rewards = iter(gate.rewards(w.PROMPTS * w.GENERATIONS)) if len(groups) == w.PROMPTS else None
+    lengths = [len(each.tokens) for batch in trainer.progress.pending for group in batch for each in group.samples]
+    rewards = iter(gate.rewards(lengths)) if lengths else None
     return [
         result.model_copy(update={"scores": [s.model_copy(update={"reward": next(rewards)}) for s in result.scores]})
         if rewards
@@ -58,4 +59,5 @@ def score(groups: list[Group]) -> list[Result]:
 
 scorer.score = score
 loop.roll_out = gate.timed("sample", loop.roll_out)
-loop.Trainer(run, policy, scorer, Clock()).train()
+trainer = loop.Trainer(run, policy, scorer, Clock())
+trainer.train()

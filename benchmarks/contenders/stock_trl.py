@@ -33,7 +33,7 @@ config = GRPOConfig(
 )
 trainer = GRPOTrainer(
     AutoModelForCausalLM.from_pretrained(w.MODEL, dtype=torch.float32),
-    lambda completions, **_: gate.rewards(len(completions)),
+    lambda completion_ids, **_: gate.rewards(list(map(len, completion_ids))),
     config,
     Dataset.from_dict({"prompt": work.prompts(tokenizer.encode)}),
     processing_class=tokenizer,

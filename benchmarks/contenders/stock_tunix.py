@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import json
 import sys
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -46,6 +47,8 @@ engine = rl_cluster.RLCluster(
             eval_every_n_steps=10 * w.MANY_STEPS,
             max_steps=w.MANY_STEPS,
             compute_logps_micro_batch_size=w.PROMPTS,
+            # Chunks spare the prompt's logits and recompute the rest, which pays only for a long prompt.
+            compute_logps_chunk_size=w.NEW_TOKENS if work.prompt_tokens > w.NEW_TOKENS else 0,
         ),
         rollout_config=RolloutConfig(
             max_tokens_to_generate=w.NEW_TOKENS,
@@ -53,13 +56,24 @@ engine = rl_cluster.RLCluster(
             kv_cache_size=work.prompt_tokens + w.NEW_TOKENS,
             temperature=w.TEMPERATURE,
             top_p=1.0,
+            seed=0,
             eos_tokens=list(work.stop_tokens),
         ),
     ),
 )
-engine.generate = gate.timed("sample", engine.generate)
+stock_generate, lengths = gate.timed("sample", engine.generate), []
+
+
+def generate(*arguments: Any, **options: Any) -> Any:
+    engine.cluster_config.rollout_config.seed += 1  # Or every step would draw the same random numbers.
+    output = stock_generate(*arguments, **options)
+    lengths[:] = [min(len(tokens) + 1, w.NEW_TOKENS) for tokens in output.tokens]  # The others count the stop token.
+    return output
+
+
+engine.generate = generate
 reference = engine.get_ref_per_token_logps
 engine.get_ref_per_token_logps = lambda **arguments: jax.block_until_ready(reference(**arguments))
 config = GRPOConfig(num_generations=w.GENERATIONS, beta=w.BETA, kl_loss_mode="low_var_kl")
-learner = GRPOLearner(engine, config, lambda prompts, completions, **_: gate.rewards(len(completions)))
+learner = GRPOLearner(engine, config, lambda prompts, completions, **_: gate.rewards(lengths))
 learner.train([{"prompts": np.array(prompts[i : i + w.PROMPTS])} for i in range(0, len(prompts), w.PROMPTS)])

@@ -57,13 +57,18 @@ class Gate:
 
         return wrapper
 
-    def rewards(self, count: int) -> list[float]:
-        """Varied in every group, so that no contender can skip one."""
+    def rewards(self, lengths: list[int]) -> list[float]:
+        """For completions of these lengths. Varied in every group, so that no contender can skip one."""
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-        report = {"seconds": time.perf_counter() - self._released, "peak_bytes": peak, **self.phases}
+        report = {
+            "seconds": time.perf_counter() - self._released,
+            "peak_bytes": peak,
+            "lengths": lengths,
+            **self.phases,
+        }
         print(json.dumps(report), file=self._output, flush=True)
         if not sys.stdin.readline():
             raise SystemExit
         self._released = time.perf_counter()
         self.phases.clear()
-        return [index % GENERATIONS / GENERATIONS for index in range(count)]
+        return [index % GENERATIONS / GENERATIONS for index in range(len(lengths))]

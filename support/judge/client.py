@@ -24,6 +24,8 @@ class Usage:
     requests: int = 0
     cache_hits: int = 0
     calls: int = 0
+    verdicts: int = 0
+    """Calls that have come back with a usable reply."""
     faults: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
@@ -57,6 +59,8 @@ class Judge:
             reply = self._call(request)
             text = self._redact(reply.text)
             parse(request, text)
+            with self._lock:
+                self.usage.verdicts += 1
             return parse(request, self.cache.put(key, text, self._redact(reply.model_version)))
 
         retrying = tenacity.Retrying(

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-QUERY_BLOCKS = 4
+MOST_QUERY_BLOCKS = 4
+LEAST_BLOCK_TOKENS = 128
 HIDDEN = -1e30
 
 
@@ -51,7 +52,8 @@ class Attention:
             self.cache = LayerCache(keys, values, slot + tokens)
             blocks = [(slice(None), slice(None))]
         else:
-            edges = sorted({tokens * index // QUERY_BLOCKS for index in range(QUERY_BLOCKS + 1)})
+            count = min(max(tokens // LEAST_BLOCK_TOKENS, 1), MOST_QUERY_BLOCKS)
+            edges = [tokens * index // count for index in range(count + 1)]
             blocks = [(slice(start, end), slice(end)) for start, end in itertools.pairwise(edges)]
         parts = [
             _attend(

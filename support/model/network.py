@@ -49,7 +49,7 @@ class Network:
             )
         ends, layers = self._abstract_model(0), self._abstract_model(len(architecture.windows)).layers
         for layer in layers:
-            tunix_fixes.contract_in_stored_order(layer)
+            tunix_fixes.avoid_transposes(layer)
             if hasattr(layer.attn, "attn_type"):
                 # Windows go into our mask, by position. Tunix's go by index, which packing breaks.
                 layer.attn.attn_type = type(layer.attn.attn_type).GLOBAL

@@ -72,29 +72,27 @@ def fitting(widths: Sequence[int], length: int) -> int:
 
 
 def pack(trees: Sequence[Tree], widths: Sequence[int], rows_per_batch: int) -> list[Batch]:
-    """First fit, longest first. Rows of like length share a batch."""
+    """Longest first, each into the emptiest row of the first batch with room, so that a batch's rows end alike."""
     if not trees:
         return []
     shared = shared_length([tree.prompt for tree in trees])
-    bins: list[list[int]] = []
+    layouts: list[list[list[int]]] = []
 
     def length(members: list[int]) -> int:
         return shared + sum(len(trees[index]) - shared for index in members)
 
     for index in sorted(range(len(trees)), key=lambda index: -len(trees[index])):
-        with_room = [members for members in bins if length([*members, index]) <= widths[-1]]
-        if with_room and len(bins) >= rows_per_batch:
-            with_room[0].append(index)
+        emptiest = (min(layout, key=length) for layout in layouts)
+        row = next((members for members in emptiest if length([*members, index]) <= widths[-1]), None)
+        if row is None:
+            layouts.append([[index], *([] for _ in range(rows_per_batch - 1))])
         else:
-            bins.append([index])
-    bins.sort(key=length, reverse=True)
-    bins += [[] for _ in range(-len(bins) % rows_per_batch)]
+            row.append(index)
     batches = []
-    for start in range(0, len(bins), rows_per_batch):
-        members = bins[start : start + rows_per_batch]
-        width = fitting(widths, length(members[0]))
-        rows = [_row([trees[index] for index in row], shared, width) for row in members]
-        batches.append(Batch(Rows(*np.stack(rows, axis=1)), members))
+    for layout in layouts:
+        width = fitting(widths, max(map(length, layout)))
+        rows = [_row([trees[index] for index in members], shared, width) for members in layout]
+        batches.append(Batch(Rows(*np.stack(rows, axis=1)), layout))
     return batches
 
 

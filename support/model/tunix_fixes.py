@@ -45,11 +45,19 @@ def _shard_on_any_platform(x: jax.Array, axes: tuple[str | None, ...]) -> jax.Ar
     return jax.lax.with_sharding_constraint(x, jax.sharding.PartitionSpec(*axes))
 
 
-def contract_in_stored_order(layer: nnx.Module) -> None:
-    """`jnp.einsum` contracts axes alphabetically, so "NH" transposes a weight for every token decoded."""
+def avoid_transposes(layer: nnx.Module) -> None:
     for _, module in nnx.iter_modules(layer):
-        if hasattr(module, "einsum_str"):
+        if isinstance(module, nnx.Linear):
+            module.dot_general = _matrix_product
+        elif hasattr(module, "einsum_str"):
+            # `jnp.einsum` contracts axes alphabetically, so "NH" transposes a weight for every token decoded.
             module.einsum_str = module.einsum_str.replace("N", "A")
+
+
+def _matrix_product(x: jax.Array, kernel: jax.Array, _axes: Any, **options: Any) -> jax.Array:
+    """With rows and tokens as two axes, XLA copies every activation to transpose it for the adapters' gradient."""
+    product = jax.lax.dot_general(x.reshape(-1, len(kernel)), kernel, (((1,), (0,)), ((), ())), **options)
+    return product.reshape(*x.shape[:-1], -1)
 
 
 llama.apply_rope = _rope_with_theta

@@ -25,7 +25,8 @@ def affordable_steps(
     later_sessions = (settings.sessions - 1) * (3600 * settings.time_limit_hours - 120 * settings.reserve_minutes)
     allowed = {"time": (seconds_left + max(later_sessions, 0)) / (MARGIN * max(statistics.median(step_seconds), 1e-3))}
     if judge and judge.usage.dollars:
-        a_call = MARGIN * judge.usage.dollars / max(judge.usage.calls - judge.usage.faults, 1)
+        # Not by calls, which would count those in flight as free.
+        a_call = MARGIN * judge.usage.dollars / max(judge.usage.verdicts, 1)
         calls = (settings.spending_cap - judge.cache.spent) / a_call - evaluation_calls
         allowed["spending cap"] = calls / settings.prompts_per_step
     return allowed

@@ -142,7 +142,7 @@ class Learner:
             lessons = [lesson for lesson in lessons if any(each.any() for each in lesson.advantages)]
         shares = [[self._shares(len(each)) / completions for each in lesson.advantages] for lesson in lessons]
         total, sums = self._zeros(adapters), []
-        for batch in pack([lesson.tree for lesson in lessons], self.widths, network.mesh.shape["fsdp"]):
+        for batch in pack([lesson.tree for lesson in lessons], self.widths, settings.rows_per_batch):
             targets = Targets(
                 batch.spread(shares),
                 batch.spread([lesson.advantages for lesson in lessons]),

@@ -72,8 +72,9 @@ class Trainer:
 
     def _loop(self, on_step: Callable[[Metrics], None]) -> Ending:
         settings, progress, now = self.settings, self.progress, self.clock.now
-        durations, drops = deque[float](maxlen=budget.TIMED_STEPS), deque[bool](maxlen=DROP_WINDOW_GROUPS)
-        with ThreadPoolExecutor(1) as background:
+        durations, drops = deque[float](maxlen=budget.TIMED_STEPS), deque[str | None](maxlen=DROP_WINDOW_GROUPS)
+        # A thread for each pending batch, so that one slow verdict does not hold up the next batch's.
+        with ThreadPoolExecutor(1 + settings.overlaps) as background:
 
             def score(batch: list[Rollout]) -> Future[list[Result]]:
                 return background.submit(self.scorer.score, [rollout.group for rollout in batch])
@@ -92,11 +93,11 @@ class Trainer:
                 metrics = self._learn(progress.pending[0], results)
                 phases = {"sample": sampled - began, "wait": scored - sampled, "update": now() - scored}
                 durations.append(now() - began)
-                drops.extend(bool(result.dropped) for result in results)
+                drops.extend(result.dropped for result in results)
                 self._close_step(
                     results, metrics | {f"{name}_seconds": t for name, t in phases.items()}, durations, on_step
                 )
-                self._check_drops(drops, results)
+                self._check_drops(drops)
         if progress.step < self.total_steps:
             message = f"Stopped at step {progress.step} of {self.total_steps} to end in time. The same command goes on."
             return Ending("time", message, progress.step)
@@ -172,12 +173,12 @@ class Trainer:
         self.progress.planned_steps = int(limits[limit])
         self.run.note(schedule={"steps": self.progress.planned_steps, "limited_by": limit})
 
-    def _check_drops(self, drops: deque[bool], results: list[Result]) -> None:
+    def _check_drops(self, drops: deque[str | None]) -> None:
         window = min(DROP_WINDOW_GROUPS, self.total_steps * self.settings.prompts_per_step)
-        if sum(drops) > self.settings.max_dropped_share * window:
-            reason = next(result.dropped for result in results if result.dropped)
+        reasons = list(filter(None, drops))
+        if len(reasons) > self.settings.max_dropped_share * window:
             raise StopRun(
-                f"{sum(drops)} of the last {len(drops)} groups could not be scored ({reason}): "
+                f"{len(reasons)} of the last {len(drops)} groups could not be scored ({reasons[-1]}): "
                 "put that right and run the same command to go on."
             )
 

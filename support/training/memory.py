@@ -59,8 +59,8 @@ def _config(name: str) -> dict[str, Any]:
     return known[0] if known else read_config(model_folder(name, weights=False))
 
 
-def _batch(network: Network, width: int, dtype: Any) -> jax.ShapeDtypeStruct:
-    return jax.ShapeDtypeStruct((network.mesh.shape["fsdp"], width), dtype, sharding=by_rows(network.mesh))
+def _batch(network: Network, shape: tuple[int, int], dtype: Any) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(shape, dtype, sharding=by_rows(network.mesh))
 
 
 def memory_budget(settings: Settings) -> Budget:
@@ -107,9 +107,9 @@ def _sampling(network: Network, settings: Settings, rows: int, generations: int,
 
 
 def _learning(network: Network, settings: Settings) -> dict[str, dict[str, int]]:
-    width, chunk = learner.row_widths(settings)[-1], settings.logit_chunk
-    rows = Rows(*[_batch(network, width, jnp.int32)] * len(Rows._fields))
-    targets = learner.Targets(*[_batch(network, width, jnp.float32)] * len(learner.Targets._fields))
+    shape, chunk = (settings.rows_per_batch, learner.row_widths(settings)[-1]), settings.logit_chunk
+    rows = Rows(*[_batch(network, shape, jnp.int32)] * len(Rows._fields))
+    targets = learner.Targets(*[_batch(network, shape, jnp.float32)] * len(learner.Targets._fields))
     knobs = learner.LossSettings(settings.temperature, settings.clip, settings.beta, False)
 
     def reference(weights: Weights, adapters: Arrays, rows: Rows) -> Any:
@@ -121,10 +121,10 @@ def _learning(network: Network, settings: Settings) -> dict[str, dict[str, int]]
     def train(weights: Weights, adapters: Arrays, rows: Rows, targets: learner.Targets) -> Any:
         return learner.batch_gradient(network, weights, adapters, None, rows, targets, knobs, chunk)
 
-    inputs, shards = (network.shapes, network.adapter_shapes, rows), network.mesh.shape["fsdp"]
+    inputs = (network.shapes, network.adapter_shapes, rows)
     return {
-        "reference": Tally(network, shards).peak(reference, *inputs),
-        "train": Tally(network, shards).peak(train, *inputs, targets),
+        "reference": Tally(network, settings.rows_per_batch).peak(reference, *inputs),
+        "train": Tally(network, settings.rows_per_batch).peak(train, *inputs, targets),
     }
 
 
@@ -136,5 +136,5 @@ def _judging(settings: Settings) -> dict[str, int]:
         hidden = final_hidden(network, weights, rows)
         return expected_digit(network, weights.ends, hidden, jnp.arange(QUESTIONS_AT_ONCE), jnp.arange(5))
 
-    rows = Rows(*[_batch(network, settings.judge_max_tokens, jnp.int32)] * len(Rows._fields))
+    rows = Rows(*[_batch(network, (1, settings.judge_max_tokens), jnp.int32)] * len(Rows._fields))
     return {"weights": resident_bytes(network.shapes)} | Tally(network, 1).peak(rate, network.shapes, rows)

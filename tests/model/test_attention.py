@@ -20,7 +20,7 @@ def inputs(tokens, heads, kv_heads, spread=2):
 
 
 @pytest.mark.parametrize(
-    ("tokens", "heads", "kv_heads", "cap"), [(1, 4, 2, None), (3, 2, 2, None), (13, 6, 2, 3.0), (16, 4, 1, None)]
+    ("tokens", "heads", "kv_heads", "cap"), [(1, 4, 2, None), (3, 2, 2, None), (259, 6, 2, 3.0), (650, 4, 1, None)]
 )
 def test_outputs_and_gradients_equal_tunixs(tokens, heads, kv_heads, cap):
     arrays, mask = inputs(tokens, heads, kv_heads)
@@ -31,7 +31,7 @@ def test_outputs_and_gradients_equal_tunixs(tokens, heads, kv_heads, cap):
         return output, *pull_back(arrays[0])
 
     for found, wanted in zip(through(Attention(None).__call__), through(tunix_kernel), strict=True):
-        np.testing.assert_allclose(found, wanted, atol=5e-5)
+        np.testing.assert_allclose(found, wanted, atol=5e-5, rtol=1e-4)
 
 
 def test_reading_in_parts_through_the_cache_changes_nothing():

@@ -187,6 +187,11 @@ def test_packing_places_every_token_once(sizes, rows):
     assert sum((batch.rows.sources != PADDING).sum() for batch in batches) == sum(sum(each) for _, each in sizes)
 
 
+def test_the_rows_of_a_batch_are_filled_evenly():
+    (batch,) = pack([Tree([index], [[2] * 7]) for index in range(4)], [8, 16, 24, 32], 2)
+    assert batch.rows.tokens.shape == (2, 16)
+
+
 def test_the_local_judges_mark_is_its_expected_digit_past_the_sliding_window(policy):
     rater = Rater("tiny-gemma3", smoke(judge="local", judge_max_tokens=1024))
     assert not set(rater.network.mesh.devices.flat) & set(jax.devices()[:4])

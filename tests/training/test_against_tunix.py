@@ -1,5 +1,6 @@
 """Our gradient and our checkpoints, held against stock Tunix."""
 
+import contextlib
 import functools
 
 import jax
@@ -11,6 +12,7 @@ import pytest
 import qwix
 from flax import nnx
 from transformers import AutoTokenizer
+from tunix.generate.sampler import CacheConfig, Sampler
 from tunix.models.llama3 import model as llama
 from tunix.rl import rl_cluster
 from tunix.rl.grpo.drgrpo_learner import DrGRPOConfig, DrGRPOLearner
@@ -21,6 +23,7 @@ from tunix.sft.checkpoint_manager import CheckpointManager
 from support.model import tunix_fixes
 from support.model.loading import load_policy
 from support.model.packing import Tree
+from support.model.sampling import Plan, sample
 from support.reward.adapters import tunix_reward
 from support.reward.scoring import LocalScorer
 from support.run_folder import RunFolder
@@ -30,12 +33,22 @@ from support.training.learner import Learner, Lesson
 from tests.helpers import logits_of, random_adapters, shipped_rules, smoke
 
 
-def stock_models(policy, settings):
+def stock_models(policy, settings, adapters=None):
     network, architecture = policy.network, policy.network.architecture
     base = architecture.load(str(policy.folder), network.config, network.mesh, jnp.float32)
     pattern = f".*({'|'.join(architecture.projections)})"
     provider = qwix.LoraProvider(module_path=pattern, rank=settings.lora_rank, alpha=settings.lora_alpha)
-    return base, qwix.apply_lora_to_model(base, provider, **base.get_model_input(), rngs=nnx.Rngs(0))
+    actor = qwix.apply_lora_to_model(base, provider, **base.get_model_input(), rngs=nnx.Rngs(0))
+    for name, layer, variable in variables(actor) if adapters else []:
+        variable.set_value(jax.device_put(np.array(adapters[name])[layer], variable.get_value().sharding))
+    return base, actor
+
+
+@contextlib.contextmanager
+def stock_rope(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(llama, "apply_rope", functools.partial(tunix_fixes._apply_rope, rope_theta=100_000))
+        yield
 
 
 def variables(actor):
@@ -50,9 +63,8 @@ def variables(actor):
 def test_the_gradient_equals_grpo_learners(model, mesh, algorithm, monkeypatch):
     settings = smoke(model=model, mesh_fsdp=mesh[0], mesh_tp=mesh[1], algorithm=algorithm, beta=0.5, noise_floor=0)
     policy = load_policy(settings)
-    adapters, (base, actor) = random_adapters(policy.network), stock_models(policy, settings)
-    for name, layer, variable in variables(actor):
-        variable.set_value(jax.device_put(np.array(adapters[name])[layer], variable.get_value().sharding))
+    adapters = random_adapters(policy.network)
+    base, actor = stock_models(policy, settings, adapters)
     roles = [rl_cluster.Role.ACTOR, rl_cluster.Role.REFERENCE, rl_cluster.Role.ROLLOUT]
     tokenizer = AutoTokenizer.from_pretrained(policy.folder)
     engine = rl_cluster.RLCluster(
@@ -79,8 +91,7 @@ def test_the_gradient_equals_grpo_learners(model, mesh, algorithm, monkeypatch):
     stock = kind(engine, config(num_generations=4, beta=0.5, kl_loss_mode="low_var_kl"), reward)
     make_example = stock._generate_and_compute_advantage
     stock._generate_and_compute_advantage = lambda *a, **k: examples.append(make_example(*a, **k)) or examples[-1]
-    with monkeypatch.context() as patch, policy.network.mesh:
-        patch.setattr(llama, "apply_rope", functools.partial(tunix_fixes._apply_rope, rope_theta=100_000))
+    with stock_rope(monkeypatch), policy.network.mesh:
         stock.train([{"prompts": np.array(["What is 1+1?", "What now?"]), "answer": np.array(["2", "3"])}])
 
     (example,) = jax.device_get(examples)
@@ -102,6 +113,22 @@ def test_the_gradient_equals_grpo_learners(model, mesh, algorithm, monkeypatch):
         wanted = np.array(adapters[name][layer]) - np.array(variable.get_value())
         assert np.abs(wanted).max() > 1e-3
         np.testing.assert_allclose(gradient[name][layer], wanted, atol=1e-5, err_msg=name)
+
+
+@pytest.mark.parametrize(("model", "mesh", "merge"), [("tiny-gemma2", (2, 4), False), ("tiny-llama", (1, 1), True)])
+def test_greedy_decoding_equals_tunixs_sampler(model, mesh, merge, monkeypatch):
+    settings = smoke(model=model, mesh_fsdp=mesh[0], mesh_tp=mesh[1], merge_for_decoding=merge)
+    policy, texts = load_policy(settings), ["What is 1+1?", "What now?"]
+    adapters, config = random_adapters(policy.network), policy.network.config
+    cache = CacheConfig(32, config.num_layers, config.num_kv_heads, config.head_dim)
+    stock = Sampler(stock_models(policy, settings, adapters)[1], AutoTokenizer.from_pretrained(policy.folder), cache)
+    with stock_rope(monkeypatch), policy.network.mesh:
+        wanted = stock(texts, 12, max_prompt_length=16, eos_tokens=[1], return_logprobs=True)
+    prompts = [[2, *policy.chat.encode(text)] for text in texts]
+    groups = sample(policy, adapters, prompts, Plan(2, 16, 12, (1,), opening=tuple(prompts[0][:3])))
+    for group, tokens, logprobs in zip(groups, wanted.tokens, wanted.logprobs, strict=True):
+        assert [each.tokens for each in group] == [tokens.tolist()] * 2
+        np.testing.assert_allclose([each.logprobs for each in group], [logprobs] * 2, atol=1e-4)
 
 
 def own_logprobs(policy, adapters, prompt, row):

@@ -50,6 +50,13 @@ def test_skipping_a_flat_group_keeps_its_place_in_the_mean(policy):
     assert beside == pytest.approx(alone / 2, rel=1e-4)
 
 
+def test_more_rows_a_device_give_the_same_gradient(policy):
+    adapters, lessons = random_adapters(policy.network), [lesson(-1.0), lesson(-0.5), lesson(-2.0)]
+    one, two = (Learner(policy, smoke(rows_per_device=rows)).gradient(adapters, lessons)[0] for rows in (1, 2))
+    for name in one:
+        np.testing.assert_allclose(two[name], one[name], atol=1e-5, err_msg=name)
+
+
 def test_a_dropped_group_is_left_out(policy):
     settings = smoke()
     rollouts = roll_out(policy, fresh_adapters(policy.network, 0), PROMPTS, 0, settings)

@@ -10,7 +10,10 @@ import pytest
 
 from support.errors import UserError
 from support.model.loading import fresh_adapters
+from support.records import Result
+from support.reward import examples
 from support.reward.rules import read_sources, version_of
+from support.reward.setup import local_scorer
 from support.run_folder import RunFolder, exclusively
 from support.training import budget, checkpoints
 from support.training.rollouts import prompts_at
@@ -110,6 +113,42 @@ def test_the_next_batch_is_sampled_while_this_one_is_scored_and_no_further(polic
     trainer.train(lambda _: lags.append(len(trainer.progress.pending)))
     timer.cancel()
     assert lags == [1, 1, 1, 0]
+
+
+def test_a_slow_verdict_does_not_hold_up_the_next_batchs(policy, tmp_path, server):
+    trainer, all_asked, calls = trainer_for(policy, tmp_path, judge="gemini", steps=2), threading.Barrier(4), []
+    send = trainer.scorer.judge.backend.send
+
+    def send_together(request):
+        calls.append(request)
+        if len(calls) > 1:  # The first is the trial request.
+            all_asked.wait(120)
+        return send(request)
+
+    trainer.scorer.judge.backend.send = send_together
+    assert trainer.train().steps == 2
+    assert len(server.requests) == 5
+
+
+def test_calls_in_flight_do_not_make_the_judge_look_cheaper(server):
+    settings = smoke(judge="gemini")
+    scorer, during = local_scorer(settings), []
+    scorer.score([examples.VERIFIABLE])
+
+    def affordable():
+        return budget.affordable_steps(settings, 60, [1], scorer.judge, 0)["spending cap"]
+
+    before, server.fault = affordable(), lambda: during.append(affordable())
+    scorer.score([examples.OPEN_ENDED])
+    assert during == [before]
+
+
+def test_early_drops_still_stop_a_run_whose_schedule_is_then_cut(policy, tmp_path, monkeypatch):
+    trainer = trainer_for(policy, tmp_path, steps=99)
+    score, dropped = trainer.scorer.score, [Result(version="v", dropped="no verdict")] * 2
+    trainer.scorer.score = lambda groups: dropped if len(groups) == 2 and trainer.progress.step < 4 else score(groups)
+    monkeypatch.setattr(budget, "affordable_steps", lambda *_: {"time": 1})
+    assert "8 of the last 10 groups could not be scored (no verdict)" in trainer.train().message
 
 
 def test_nothing_compiles_after_the_first_step(policy, tmp_path):
