@@ -1,9 +1,10 @@
 """Translate a Hugging Face config.json into one of Tunix's models."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from jax.sharding import PartitionSpec
 from tunix.models.gemma import model as gemma
 from tunix.models.gemma import params_safetensors as gemma_params
 from tunix.models.gemma3 import model as gemma3
@@ -48,6 +49,12 @@ def _sizes(hf: dict[str, Any]) -> dict[str, int]:
     }
 
 
+def _sharding(kind: Any, replicate: bool) -> Any:
+    """Tunix splits even a norm's few weights, which costs two exchanges between chips at every norm."""
+    default = kind.get_default_sharding(is_sampling=replicate)
+    return replace(default, rms_norm_weight=PartitionSpec(None)) if replicate else default
+
+
 def _require_plain_query_scale(hf: dict[str, Any]) -> None:
     if hf["query_pre_attn_scalar"] != hf["head_dim"]:
         raise UserError("Gemma's 27B models scale their queries differently, and are not supported.")
@@ -65,7 +72,7 @@ def _gemma2(hf: dict[str, Any], replicate: bool) -> Architecture:
         # Tunix's sliding mask takes a token's index for its position, which padding and packing both
         # break. No sequence may outgrow the window (context_limit), so every layer can be global.
         attention_types=(gemma.AttentionType.GLOBAL,) * hf["num_hidden_layers"],
-        shd_config=gemma.ShardingConfig.get_default_sharding(is_sampling=replicate),
+        shd_config=_sharding(gemma.ShardingConfig, replicate),
     )
     return Architecture(
         gemma.Gemma,
@@ -89,7 +96,7 @@ def _gemma3(text_config: dict[str, Any], replicate: bool) -> Architecture:
         sliding_window_size=hf["sliding_window"],
         global_base_frequency=1_000_000,
         global_scale_factor=scaling.get("factor", 1.0),
-        shd_config=gemma3.ShardingConfig.get_default_sharding(is_sampling=replicate),
+        shd_config=_sharding(gemma3.ShardingConfig, replicate),
     )
     return Architecture(
         gemma3.Gemma3,
@@ -111,7 +118,7 @@ def _llama(hf: dict[str, Any], replicate: bool) -> Architecture:
         rope_theta=rope["rope_theta"],
         norm_eps=hf["rms_norm_eps"],
         weight_tying=hf["tie_word_embeddings"],
-        shd_config=llama.ShardingConfig.get_default_sharding(is_sampling=replicate),
+        shd_config=_sharding(llama.ShardingConfig, replicate),
     )
     return Architecture(
         llama.Llama3,

@@ -1,5 +1,6 @@
 import dataclasses
 import json
+import re
 import shutil
 
 import jax
@@ -13,7 +14,7 @@ from scipy import special, stats
 from support.errors import UserError
 from support.model import sampling
 from support.model.chat import Chat
-from support.model.devices import claim_devices
+from support.model.devices import by_rows, claim_devices
 from support.model.files import model_folder
 from support.model.loading import load_policy
 from support.model.logprobs import below_adapters, target_logprobs
@@ -114,6 +115,15 @@ def test_activations_are_sharded_even_on_a_cpu(policy):
         return policy.network.hidden(policy.weights, None, tokens, tokens, np.ones((2, 4, 4), bool))
 
     assert str(jax.make_jaxpr(run)(np.ones((2, 4), np.int32))).count("sharding_constraint") >= 5
+
+
+def test_chips_exchange_data_twice_a_layer(policy):
+    def run(weights, *inputs):
+        return policy.network.run_layers(range(2), weights, None, *inputs)[0]
+
+    inputs = np.ones((2, 4, 32), np.float32), np.ones((2, 4), np.int32), np.ones((2, 4, 4), bool)
+    compiled = jax.jit(run).lower(policy.weights, *jax.device_put(inputs, by_rows(policy.network.mesh))).compile()
+    assert re.findall(r" (all-[a-z-]+|collective-permute|reduce-scatter)\(", compiled.as_text()) == ["all-reduce"] * 4
 
 
 @pytest.mark.parametrize("mesh", [(1, 1), (4, 2)])
