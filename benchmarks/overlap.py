@@ -1,6 +1,6 @@
 """`make bench-judge`: what a judge as slow as a step costs in wall time, and what learning one update late costs.
 
-The recipe is one in which GRPO alone learns a great deal in a minute, so that harm would show.
+The recipe is one in which GRPO alone raises the reward within a minute, by updates large enough for lag to matter.
 """
 
 import argparse
@@ -64,14 +64,14 @@ def measure(policy: Policy, adapters: Arrays, heldout: list[Prompt], settings: S
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=6)
-    parser.add_argument("--timed-seeds", type=int, default=5)
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(1, 7))
+    parser.add_argument("--timed-seeds", type=int, default=5, help="how many of them also meet the slow judge")
     arguments = parser.parse_args()
     settings = load_settings("laptop", RECIPE)
     policy, ratios, learnt = load_policy(settings), [], []
-    for seed in range(1, arguments.seeds + 1):
+    for seed in arguments.seeds:
         on_time, late = train(policy, seed, "off"), train(policy, seed, "on")
-        if seed <= arguments.timed_seeds:
+        if len(ratios) < arguments.timed_seeds:
             # The same seed and lag make it the same work, to the token.
             latency = (late.seconds - late.waiting) / settings.steps
             slow = train(policy, seed, "on", latency)

@@ -108,6 +108,7 @@ def train(run: RunFolder) -> None:
 
     with loopback_gemini() as server:
         trainer_for(run, load_policy(run.settings)).train(on_step)
+    print(f"A run of {len(seconds)} steps")
     for end in range(STEPS, len(seconds) + 1, 3 * STEPS):
         start = end - STEPS
         pace, held = (seconds[end - 1] - seconds[start]) / (STEPS - 1), max(resident[start:end])
