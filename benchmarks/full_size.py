@@ -45,8 +45,9 @@ def main() -> None:
     for name in ("tokens", "seconds", "sample_seconds", "update_seconds"):
         print(f"{name}: {statistics.median(row[name] for row in rows[1:]):.2f}")
     phases = memory_budget(run.settings).phases
-    peak = max(device.memory_stats()["peak_bytes_in_use"] for device in devices) / GIB
-    print(f"peak GiB a chip: {peak:.1f}; estimated {max(sum(parts.values()) for parts in phases.values()):.1f}")
+    print(f"estimated peak, GiB a chip: {max(sum(parts.values()) for parts in phases.values()):.1f}")
+    for stats in filter(None, (device.memory_stats() for device in devices)):  # A CPU keeps none.
+        print(f"measured peak, GiB: {stats['peak_bytes_in_use'] / GIB:.1f}")
 
 
 if __name__ == "__main__":

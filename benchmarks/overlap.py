@@ -64,7 +64,7 @@ def measure(policy: Policy, adapters: Arrays, heldout: list[Prompt], settings: S
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=range(1, 7))
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(1, 13))
     parser.add_argument("--timed-seeds", type=int, default=5, help="how many of them also meet the slow judge")
     arguments = parser.parse_args()
     settings = load_settings("laptop", RECIPE)

@@ -121,6 +121,7 @@ class Settings(DataSettings, TrainingSettings, JudgeSettings, DeviceSettings):
     reward_profile: str = ""
     reward_url: str = ""
     overlap_scoring: Literal["auto", "on", "off"] = "auto"
+    late_clip: Positive = 1.0
     max_dropped_share: Share = 0.5
     time_limit_hours: Amount = 0
     reserve_minutes: Amount = 30

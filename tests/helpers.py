@@ -76,3 +76,11 @@ def logits_of(network, weights, adapters, tokens):
     mask = jnp.broadcast_to(jnp.tri(width, dtype=bool), (rows, width, width))
     hidden, _ = network.hidden(weights, adapters and network.by_layer(adapters), tokens, positions, mask)
     return np.asarray(jax.jit(network.logits)(weights.ends, hidden))
+
+
+def own_logprobs(policy, adapters, prompt, row):
+    import jax
+
+    tokens = np.array([(prompt + row + [0] * 32)[:32]] * 2)
+    logprobs = jax.nn.log_softmax(logits_of(policy.network, policy.weights, adapters, tokens)[0] / 0.9)
+    return np.array(logprobs)[len(prompt) - 1 + np.arange(len(row)), row]

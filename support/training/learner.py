@@ -134,8 +134,10 @@ class Learner:
         """`reference` holds the KL reference's adapters; None means the base model."""
         settings, network, weights = self.settings, self.policy.network, self.policy.weights
         imitating = lessons[0].sampled_logprobs is None
+        # On a batch one update old, a tight clip silences just the tokens that the last update moved the right way.
+        clip = settings.late_clip if settings.overlaps else settings.clip
         knobs = LossSettings(
-            1.0 if imitating else settings.temperature, settings.clip, 0.0 if imitating else settings.beta, imitating
+            1.0 if imitating else settings.temperature, clip, 0.0 if imitating else settings.beta, imitating
         )
         completions = sum(len(lesson.advantages) for lesson in lessons)
         if not knobs.beta:

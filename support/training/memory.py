@@ -49,8 +49,8 @@ class Budget:
             if sum(parts.values()) > self.limit:
                 raise UserError(
                     f"The {phase} phase needs {sum(parts.values()):.1f} GiB a chip, and {self.limit:.1f} are usable. "
-                    "Keep remat and logit_chunk on and merge_for_decoding off, lower prompts_per_step, eval_batch "
-                    "or max_new_tokens, or correct chip_memory_gib."
+                    "Keep remat and logit_chunk on and merge_for_decoding off, lower prompts_per_step, eval_batch, "
+                    "rows_per_device or max_new_tokens, or correct chip_memory_gib."
                 )
 
 

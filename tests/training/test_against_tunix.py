@@ -30,7 +30,7 @@ from support.run_folder import RunFolder
 from support.training import checkpoints
 from support.training.credit import outcome_advantages
 from support.training.learner import Learner, Lesson
-from tests.helpers import logits_of, random_adapters, shipped_rules, smoke
+from tests.helpers import logits_of, own_logprobs, random_adapters, shipped_rules, smoke
 
 
 def stock_models(policy, settings, adapters=None):
@@ -129,12 +129,6 @@ def test_greedy_decoding_equals_tunixs_sampler(model, mesh, merge, monkeypatch):
     for group, tokens, logprobs in zip(groups, wanted.tokens, wanted.logprobs, strict=True):
         assert [each.tokens for each in group] == [tokens.tolist()] * 2
         np.testing.assert_allclose([each.logprobs for each in group], [logprobs] * 2, atol=1e-4)
-
-
-def own_logprobs(policy, adapters, prompt, row):
-    tokens = np.array([(prompt + row + [0] * 32)[:32]] * 2)
-    logprobs = jax.nn.log_softmax(logits_of(policy.network, policy.weights, adapters, tokens)[0] / 0.9)
-    return np.array(logprobs)[len(prompt) - 1 + np.arange(len(row)), row]
 
 
 @pytest.mark.parametrize("loader", ["orbax", "tunix"])

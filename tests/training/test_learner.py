@@ -14,7 +14,7 @@ from support.settings import load_settings
 from support.training import memory
 from support.training.learner import Learner, Lesson
 from support.training.rollouts import lessons_from, roll_out
-from tests.helpers import random_adapters, smoke
+from tests.helpers import own_logprobs, random_adapters, smoke
 
 PROMPTS = generate(4, [1], 0, held_out=False)
 
@@ -42,6 +42,19 @@ def test_an_old_rollout_is_weighted_by_its_ratio_and_clipped(policy):
     sizes = [norm(learner.gradient(adapters, [lesson(1.0, logprob)])[0]) for logprob in (0, -math.log(2), -20)]
     assert sizes[1] == pytest.approx(2 * sizes[0], rel=1e-3)
     assert sizes[2] == 0
+
+
+def test_a_late_batch_keeps_the_tokens_that_the_last_update_moved(policy):
+    adapters = random_adapters(policy.network)
+    tree = lesson(0.0).tree
+    now = [own_logprobs(policy, adapters, tree.prompt, branch) for branch in tree.branches]
+
+    def size(ratio, overlap):
+        moved = Lesson(tree, lesson(1.0).advantages, [each - math.log(ratio) for each in now])
+        return norm(Learner(policy, smoke(beta=0, overlap_scoring=overlap)).gradient(adapters, [moved])[0])
+
+    assert size(1.5, "on") == pytest.approx(1.5 * size(1, "off"), rel=1e-3)
+    assert size(1, "on") > size(1.5, "off") == size(2.5, "on") == 0
 
 
 def test_skipping_a_flat_group_keeps_its_place_in_the_mean(policy):
