@@ -6,12 +6,11 @@ import tempfile
 import jax
 
 from benchmarks.contenders import workload as w
-from support.clock import Clock
+from benchmarks.harness import trainer_for
 from support.data.mix import Mix
 from support.data.prepare import save_mix
 from support.model.loading import load_policy
 from support.records import Group, Prompt, Result
-from support.reward.setup import local_scorer
 from support.run_folder import RunFolder
 from support.settings import load_settings
 from support.training import loop
@@ -37,12 +36,13 @@ overrides = {
     "checkpoint_every": w.MANY_STEPS,
 }
 settings = load_settings("laptop", overrides)
-run, policy, scorer = RunFolder.open(settings), load_policy(settings), local_scorer(settings)
+run, policy = RunFolder.open(settings), load_policy(settings)
 # The other contenders are given plain text, so the chat format is taken off here too.
 policy.chat.ask = lambda prompt: policy.chat.encode(prompt.prompt)
 policy.chat.opening, policy.chat.stop_tokens = (), work.stop_tokens
 save_mix(run, Mix(train=[Prompt(prompt=text, answer="1") for text in work.prompts(policy.chat.encode)]))
-real_score = scorer.score
+trainer = trainer_for(run, policy)
+real_score = trainer.scorer.score
 
 
 def score(groups: list[Group]) -> list[Result]:
@@ -57,7 +57,6 @@ def score(groups: list[Group]) -> list[Result]:
     ]
 
 
-scorer.score = score
+trainer.scorer.score = score
 loop.roll_out = gate.timed("sample", loop.roll_out)
-trainer = loop.Trainer(run, policy, scorer, Clock())
 trainer.train()
