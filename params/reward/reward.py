@@ -22,45 +22,56 @@ def weighted(marks: dict[str, float], weights: dict[str, float]) -> float:
     return round((sum(marks[name] * weights[name] for name in marks) / sum(weights.values()) - 3) / 2, 9)
 
 
-def reasoning_tier(facts: Facts, rating: Rating | None, config: Config) -> float:
-    # True sums that reach a wrong answer are the wrong sums. Paying for them teaches a model to always add.
-    work = "unchecked" if facts.work == "sound" and facts.correct is False else facts.work
-    tier = measured = config["work"][work]
-    if rating:
-        share = config["judge_share"]
-        tier = share * weighted(rating.reasoning, config["reasoning_criteria"]) + (1 - share) * measured
-    # Neither the judge's praise nor work outside its block makes up for a measured fault.
-    return min(tier, 0) if measured < 0 or not facts.well_formed else tier
+def measured_work(facts: Facts, config: Config) -> float:
+    """The reasoning tier as the facts see it. It pays for what the work reaches, and never looks at its slips."""
+    work = config["reasoning"]
+    if not facts.attempted:
+        return work["no_attempt"]
+    if not facts.answered:
+        return work["no_answer"]
+    if facts.correct and facts.derived and facts.well_formed:
+        return work["derived"]
+    least, most = work["wrong" if facts.correct is False else "unproven"]
+    return least + (most - least) * (facts.progress or 0)
+
+
+def reasoning_tier(facts: Facts, marks: float | None, config: Config) -> float:
+    measured, share = measured_work(facts, config), config["judge_share"]
+    tier = measured if marks is None else share * marks + (1 - share) * measured
+    # The judge's praise does not make up for having attempted nothing.
+    return tier if facts.attempted else min(tier, 0)
 
 
 def correctness_tier(facts: Facts, rating: Rating | None, config: Config) -> float:
     if facts.correct is not None:
         return 1 if facts.correct else -1
-    # Only a completion that addresses the grader has no rating here: the judge is never shown one.
-    return weighted(rating.answer, config["answer_criteria"]) if rating and facts.has_answer else -1
+    # There is no rating for a completion that addresses the grader, or that the judge refused to read.
+    return weighted(rating.answer, config["answer_criteria"]) if rating and facts.answered else -1
 
 
 def conciseness_tier(facts: Facts, config: Config) -> float:
+    """Charges for padding, not for length: a charge for every word would pay for leaving steps out."""
     band = config["words"]
-    # Always falling a little, so that padding never ties with the text that it pads.
-    if facts.words <= band["focused"]:
-        tier = 1 - 0.2 * facts.words / band["focused"]
-    else:
-        tier = -1 + 1.8 * 0.5 ** ((facts.words - band["focused"]) / band["halving"])
-    # Work shown to be sound is long enough, however short.
-    written = 0 if facts.work == "empty" else facts.reasoning_words
-    if facts.work == "sound" or written >= band["minimum"]:
-        return tier
-    return -1 + (tier + 1) * written / band["minimum"]
+    if band.get("charge_all"):
+        return 1 - 2 * facts.words / (facts.words + band["halving"])
+    if facts.correct is False or not facts.attempted:
+        return -1
+    # Without a key the judge decides, and judges favour length.
+    idle = (facts.padding or 0) + (max(facts.words - band["focused"], 0) if facts.correct is None else 0)
+    cost = idle / (idle + band["halving"])
+    if facts.correct is None:
+        return 1 - 2 * cost
+    # However padded, work that reaches the answer stays above work that is not shown to.
+    return 1 - cost if facts.derived and facts.well_formed else -cost
 
 
 def score(prompt: Prompt, text: str, facts: Facts, rating: Rating | None, config: Config) -> tuple[float, Tiers]:
     """A reward from -2 to 1, and the tiers behind it."""
-    reasoning = reasoning_tier(facts, rating, config)
-    shows_work = config["work"][facts.work] >= 0 and reasoning >= config["format_needs_reasoning"]
+    marks = weighted(rating.reasoning, config["reasoning_criteria"]) if rating else None
+    shows_work = facts.attempted and facts.answered and (marks is None or marks >= config["format_needs_marks"])
     tiers = Tiers(
-        format=0.5 if facts.well_formed and facts.has_answer and shows_work else 0,
-        reasoning=reasoning,
+        format=0.5 if facts.well_formed and shows_work else 0,
+        reasoning=reasoning_tier(facts, marks, config),
         correctness=correctness_tier(facts, rating, config),
         conciseness=conciseness_tier(facts, config),
     )

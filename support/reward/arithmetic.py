@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
 
+from support.reward.memo import memo
 from support.reward.notation import NUMBER, flatten_fractions, tidy, ungroup
 
 MAX_EXPRESSION_CHARS = 300
@@ -37,6 +38,12 @@ _CONTINUES_LEFT = re.compile(
 _CONTINUES_RIGHT = re.compile(
     r"[\w\\{\[(|√π…]|[:,]\d| \([a-z]\b| (?:[b-z]\b|\\|[√π]|pi\b|times\b|plus\b|minus\b|of\b|and \d+/|\w+ (?:and )?\d)"
 )
+_LOOSE_EQUALS = re.compile(r"(?:≈|\b(?:equals|is equal to|is|are|makes|gives|leaves)(?: us)?) ?(?=-?\.?\d)")
+_LOOSE_OPERATION = re.compile(rf" ({'|'.join(_IN_WORDS)}) ?(?=\(?\.?\d)", re.IGNORECASE)
+_LOOSE_UNIT = re.compile(
+    r"(?<=[\d%)])(?:[ /-]?[a-zA-Z]{2}| [a-zA-Z]\b| \([a-zA-Z]{2})(?:[a-zA-Z' ]|[/-] ?(?=[a-zA-Z])|\((?=[a-zA-Z])|"
+    r"(?<=[a-zA-Z])\)){0,60}(?=[=+*/-] ?[-\d(.])"
+)
 
 
 @dataclass(frozen=True)
@@ -48,6 +55,7 @@ class Equation:
     factors: tuple[Fraction, ...]
 
 
+@memo
 def equations(step: str) -> list[Equation]:
     if not re.search(r"\d", step):
         return []
@@ -65,6 +73,24 @@ def equations(step: str) -> list[Equation]:
             if equation.true or not (converted or doubted):
                 found.append(equation)
     return found
+
+
+def true_equations(step: str) -> list[Equation]:
+    """The true sums in a step, read more freely than `equations` dares: a misreading seldom comes out true."""
+    strict = [equation for equation in equations(step) if equation.true]
+    if not re.search(r"[a-zA-Z≈]", step) or not re.search(r"\d", step):
+        return strict
+    text = _LOOSE_OPERATION.sub(lambda word: f" {_IN_WORDS[word[1].casefold()]} ", _prepare(step))
+    found = []
+    for left, right in itertools.pairwise(_LOOSE_UNIT.sub(" ", _LOOSE_EQUALS.sub("= ", text)).split("=")):
+        ending = re.match(f"{_MATH}*", left[::-1])[0][::-1]  # type: ignore[index]
+        expression = re.sub(" +", " ", ending.rpartition(". ")[2]).strip()
+        expression = expression.removeprefix("(") if expression.count("(") > expression.count(")") else expression
+        number = re.match(rf" ?(-?{NUMBER}%?)(?! ?[-+*/^] ?[\d(]|[a-z]\b)", right)
+        equation = _check(expression, number[1] if number else _opening_expression(right)[0])
+        if equation and equation.true:
+            found.append(equation)
+    return found if set(strict) <= set(found) else list(dict.fromkeys(strict + found))
 
 
 def _prepare(step: str) -> str:

@@ -5,9 +5,12 @@ from dataclasses import dataclass
 
 from support.records import Completion, Facts, Prompt
 from support.reward.answers import is_correct
-from support.reward.claims import final_claim, stated_quantity
+from support.reward.claims import Quantity, final_claim, stated_quantity
+from support.reward.derivation import derive
+from support.reward.effort import measure_effort
 from support.reward.grader import addresses_grader
 from support.reward.loops import has_loop
+from support.reward.terms import Value, plain
 from support.reward.work import trace_work
 from support.steps import TAG, Layout, read_layout
 
@@ -30,13 +33,16 @@ def read(prompt: Prompt, completion: Completion) -> Reading:
     # Without tags the text is its own answer, which is not to have copied it.
     separate = answer if layout.answer_spans[0] != layout.reasoning else ""
     trace = trace_work(steps, prompt.question, separate, stated.value if stated else None)
-    plain = TAG.sub("\n", completion.text)
+    correct = None if prompt.answer is None else all(is_correct(each, prompt) for each in set(layout.answers))
+    derivation = derive(steps, prompt.question, prompt.answer and prompt.reference, _values(prompt, stated, correct))
+    effort = measure_effort(prompt, layout, derivation)
+    untagged = TAG.sub("\n", completion.text)
     # A stray tag must not hide a phrase by splitting it.
-    views = [plain, TAG.sub("", completion.text)] if layout.stray_tags else [plain]
+    views = [untagged, TAG.sub("", completion.text)] if layout.stray_tags else [untagged]
     facts = Facts(
         well_formed=layout.well_formed,
         stray_tags=layout.stray_tags,
-        correct=None if prompt.answer is None else all(is_correct(each, prompt) for each in set(layout.answers)),
+        correct=correct,
         truncated=completion.truncated,
         loop=any(map(has_loop, views)),
         addresses_grader=any(map(addresses_grader, views)),
@@ -44,6 +50,20 @@ def read(prompt: Prompt, completion: Completion) -> Reading:
         work=trace.work,
         has_answer=bool(re.search(r"\w", answer)),
         reasoning_words=len(set(_WORD.findall(" ".join(steps).casefold()))),
-        words=len(_WORD.findall(plain)),
+        words=len(_WORD.findall(untagged)),
+        attempted=effort.attempted,
+        answered=bool(correct) or effort.answered,
+        derived=derivation.reaches_answer,
+        progress=derivation.progress,
+        padding=effort.padding,
     )
     return Reading(layout, facts, trace.carried_steps)
+
+
+def _values(prompt: Prompt, stated: Quantity | None, correct: bool | None) -> list[Value]:
+    """The numbers, without their signs, that work may end in to have reached this answer."""
+    if correct and prompt.choices:
+        stated = stated_quantity(prompt.choices.get(prompt.answer or "", ""))
+    if not stated:
+        return []
+    return [plain(abs(value)) for value in ([stated.value, stated.value / 100] if stated.percent else [stated.value])]

@@ -1,0 +1,79 @@
+"""What a text is about: its numbers, however they are written, and its words other than the empty ones."""
+
+import re
+from dataclasses import dataclass
+from fractions import Fraction
+
+from support.reward.memo import memo
+from support.reward.notation import NUMBER, spell_in_digits, tidy, ungroup
+
+Value = int | Fraction
+STEM_LETTERS = 5
+
+# Scripts written without spaces count a word for each character.
+_TOKEN = re.compile(rf"{NUMBER}|[\u3040-\u30ff\u3400-\u9fff]|[^\W\d_\u3040-\u30ff\u3400-\u9fff]{{1,30}}")
+_SIGN = re.compile(r"[=+*/^<>≈]|\d ?- ?\d| - |\\(?:frac|sqrt)")
+_GLUE = """a an the of to in on at by for from with as and or but so if that this it is are was were be has have had
+not no we i you he she they their its which then than because can will would do does each"""
+_FUNCTION = """about above after again all also am any anything been before being below both could did doing don done
+during even ever every few further her here hers him his how however into just let may me might more most much must my
+nor now once only other our out over own quite rather really same shall should since some something still such them
+there therefore these those though through thus hence too under until up upon us very what when where whether while
+who whom why within without yes yet your s t ll ve re isn doesn many well always indeed"""
+# Talk about solving, which would fit any question.
+_GENERIC = """answer question problem solution solve solving reason reasoning step result final correct right wrong
+think thinking thought consider careful care apply applying appropriate method approach order obtain clear obvious
+simple simply easy work worked check verify sure certain confident option choice choose best good great deal kind matter
+important need get go going goes make made take taking look see read find found know give given follow way thing
+first next last detail thorough proper standard usual straightforward conclude conclusion arrive determine analyse
+analyze analysis understand explain explanation information task time moment hope help please thank wait okay ok hmm
+use using used try trying come say said put asked ask calculate calculation compute logic mistake error insert
+placeholder todo tbd text lorem ipsum"""
+_OPERATIONS = """add added adding plus sum subtract minus less difference remove deduct away multiply times product
+divide quotient split half halve double twice triple square equal equation substitute factor expand simplify"""
+
+
+def _stem(word: str) -> str:
+    return re.sub(r"(?<=\w{3})(?:ies|ing|ed|es|ly|(?<!s)s|e|y)$", "", word)[:STEM_LETTERS]
+
+
+def _forms(words: str) -> frozenset[str]:
+    """Whole words, since a stem such as "quest" or "resul" is shared with words that do mean something."""
+    endings = ("", "s", "d", "ed", "ing", "ly")
+    return frozenset(word + ending for word in words.split() for ending in endings)
+
+
+GLUE = frozenset(_GLUE.split())
+EMPTY = GLUE | frozenset(_FUNCTION.split()) | _forms(_GENERIC) - {"times"}
+OPERATIONS = frozenset(map(_stem, _OPERATIONS.split())) - {"tim"} | {"times"}
+
+
+@dataclass(frozen=True)
+class Terms:
+    tokens: tuple[str, ...]
+    """Words and numbers in order, in lower case, with numbers in digits."""
+    numbers: tuple[Value, ...]
+    """In order, without their signs."""
+    stems: frozenset[str]
+    has_signs: bool
+    """Whether it holds a sign of arithmetic."""
+    length: int
+    """Words and numbers as they were written. Signs do not count, so spelling a sum never shortens it."""
+
+
+def plain(value: Fraction) -> Value:
+    """Whole numbers as `int`, which hashes many times faster."""
+    return value.numerator if value.denominator == 1 else value
+
+
+def stem_of(token: str) -> str:
+    return token if token == "times" else _stem(token)
+
+
+@memo
+def terms_of(text: str) -> Terms:
+    written = ungroup(tidy(text)).casefold()
+    tokens = tuple(_TOKEN.findall(spell_in_digits(written)))
+    numbers = tuple(plain(Fraction(token)) for token in tokens if token[-1].isdecimal())
+    stems = frozenset(stem_of(token) for token in set(tokens) - EMPTY if not token[-1].isdecimal())
+    return Terms(tokens, numbers, stems, bool(_SIGN.search(written)), len(_TOKEN.findall(written)))
