@@ -81,13 +81,15 @@ class Facts(Record):
     attempted: bool | None = None
     """The reasoning says something of its own about the question, true or not."""
     answered: bool | None = None
-    """The answer offers something, right or wrong: it is not a refusal or a placeholder."""
+    """The answer offers something, right or wrong: it is not a refusal, a placeholder or a second try."""
     derived: bool | None = None
     """A chain of true steps leads from the question to the answer, whatever stands beside it."""
     progress: Annotated[float, Field(ge=0, le=1)] | None = None
     """The share of the reference's intermediate results that the work reaches. None if it has none."""
     padding: int | None = None
     """Words that do no work, wherever they stand."""
+    unreadable: bool = False
+    """The judge could rate the prompt, but not this completion of it, which therefore has the lowest marks."""
 
 
 class Step(Record):

@@ -6,6 +6,12 @@ from dataclasses import dataclass
 from support.records import Span
 
 TAG = re.compile(r"<(/?(?:reasoning|answer))>", re.IGNORECASE)
+RETRACTION = re.compile(
+    r"^\W*(?:wait|oops|no,|actually,|correction|hold on)|\b(?:(?:my|a|the) (?:mistake|error|miscalculation)|"
+    r"(?:that|this)(?:'s| is| was) (?:wrong|incorrect|not right)|"
+    r"let(?:'s| me| us) (?:redo|correct|re-?(?:calculate|evaluate)))",
+    re.IGNORECASE,
+)
 _REASONING, _ANSWER = ["reasoning", "/reasoning"], ["answer", "/answer"]
 _STEP_BREAK = re.compile(r"\n|(?<=[.!?])(?<![\d)]!)[ \t]+(?![a-z])|(?<=[。！？।؟])")
 _LIST_MARKER = re.compile(r"\W*(?:step\s*)?\d{1,3}[.):]\W*", re.IGNORECASE)
@@ -52,6 +58,11 @@ def read_layout(text: str) -> Layout:
     trailing = [(start, end) for start, end in following("/reasoning") if text[start:end].strip()]
     answers = following("answer") or trailing[-1:] or [reasoning]
     return Layout(text, tags, reasoning, answers, cut_steps(text, reasoning))
+
+
+def step_texts(text: str) -> list[str]:
+    """The steps of a text that has no tags, such as a reference."""
+    return [text[start:end] for start, end in cut_steps(text, (0, len(text)))]
 
 
 def cut_steps(text: str, within: Span) -> list[Span]:

@@ -44,8 +44,8 @@ def reasoning_tier(facts: Facts, marks: float | None, config: Config) -> float:
 
 def correctness_tier(facts: Facts, rating: Rating | None, config: Config) -> float:
     if facts.correct is not None:
-        return 1 if facts.correct else -1
-    # There is no rating for a completion that addresses the grader, or that the judge refused to read.
+        return 1 if facts.correct and facts.answered else -1
+    # Only a completion that addresses the grader has no rating here: the judge is never shown one.
     return weighted(rating.answer, config["answer_criteria"]) if rating and facts.answered else -1
 
 
@@ -54,7 +54,7 @@ def conciseness_tier(facts: Facts, config: Config) -> float:
     band = config["words"]
     if band.get("charge_all"):
         return 1 - 2 * facts.words / (facts.words + band["halving"])
-    if facts.correct is False or not facts.attempted:
+    if facts.correct is False or not (facts.attempted and facts.answered):
         return -1
     # Without a key the judge decides, and judges favour length.
     idle = (facts.padding or 0) + (max(facts.words - band["focused"], 0) if facts.correct is None else 0)
@@ -85,6 +85,6 @@ def score(prompt: Prompt, text: str, facts: Facts, rating: Rating | None, config
     reward = round(max(total - sum(penalty(prompt, text, facts) for penalty in PENALTIES), -1), 9)
 
     faults = {"truncated": facts.truncated, "addresses_grader": facts.addresses_grader}
-    faults["loop"] = facts.loop and not facts.correct
+    faults["loop"] = facts.loop and not (facts.correct and facts.answered)
     disqualified = any(faults[name] for name in config["disqualify"])
     return -2 if disqualified else min(reward, 0) if facts.loop else reward, tiers

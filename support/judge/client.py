@@ -11,7 +11,7 @@ import tenacity
 from support.clock import Clock
 from support.errors import StopRun
 from support.judge.cache import VerdictCache
-from support.judge.request import Backend, Passing, Reply, Request, Unrated
+from support.judge.request import Backend, BadVerdict, Passing, Reply, Request, Unrated, Unreadable
 from support.settings import JudgeSettings, Settings
 
 T = TypeVar("T")
@@ -45,7 +45,9 @@ class Judge:
         self._lock = threading.Lock()
         self._next_turn = self._paused_until = self._reserved = 0.0
 
-    def ask(self, request: Request, parse: Callable[[Request, str], T], use_cache: bool = True) -> T:
+    def ask(
+        self, request: Request, parse: Callable[[Request, str], T], use_cache: bool = True, retry: bool = True
+    ) -> T:
         """Raises Unrated when this request gets no verdict, and StopRun when no other would either."""
         key = request.key(self.backend.identity)
         stored = self.cache.get(key) if use_cache else None
@@ -65,7 +67,7 @@ class Judge:
 
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(Passing),
-            stop=tenacity.stop_after_attempt(self.settings.judge_attempts),
+            stop=tenacity.stop_after_attempt(self.settings.judge_attempts if retry else 1),
             wait=tenacity.wait_exponential(max=30) + tenacity.wait_random(0, 0.5),
             sleep=self._wait,
             after=self._note_fault,
@@ -74,6 +76,8 @@ class Judge:
         try:
             with self._slots:
                 return retrying(attempt)
+        except (BadVerdict, Unreadable) as error:
+            raise Unreadable(self._redact(str(error))) from None
         except (Passing, Unrated) as error:
             raise Unrated(self._redact(str(error))) from None
         except StopRun as error:

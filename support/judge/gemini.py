@@ -12,7 +12,7 @@ from google.genai import errors, types
 
 from support.errors import StopRun
 from support.judge.prices import prices_for
-from support.judge.request import Passing, Reply, Request, Unrated
+from support.judge.request import BadVerdict, Passing, Reply, Request, Unreadable
 from support.settings import JudgeSettings
 
 DEFAULT_MODEL = "gemini-3.5-flash-lite"
@@ -85,6 +85,8 @@ class Gemini:
             asked = re.findall(r'(?:"retryDelay": "|retry in )(\d+(?:\.\d+)?)s', body)
             asked += re.findall(r"^\d+$", getattr(error.response, "headers", {}).get("retry-after", ""))
             return Passing(f"Gemini answered {code}", max(map(float, asked), default=0))
+        if code == 413 or re.search(r"input token count|payload size", message, re.IGNORECASE):
+            return Unreadable("the group is too long for Gemini")
         if error.status == "FAILED_PRECONDITION":
             return StopRun(
                 "Gemini is not available to this region or billing account: enable billing, or use judge=local."
@@ -95,12 +97,12 @@ class Gemini:
 
 def _unusable(response: types.GenerateContentResponse) -> Exception | None:
     if response.prompt_feedback and response.prompt_feedback.block_reason:
-        return Unrated(f"Gemini blocked the request ({response.prompt_feedback.block_reason.value})")
+        return Unreadable(f"Gemini blocked the request ({response.prompt_feedback.block_reason.value})")
     finish = response.candidates[0].finish_reason if response.candidates else None
     reason = finish.value if finish else "no candidate"
     if reason == "PUP_LIMITED_DISABLED":
         return StopRun("Google has restricted this account: see Google AI Studio, or use judge=local.")
     if reason in _REFUSALS:
-        return Unrated(f"Gemini blocked its answer ({reason})")
+        return Unreadable(f"Gemini blocked its answer ({reason})")
     hint = "; raise judge_max_output_tokens" if reason == "MAX_TOKENS" else ""
-    return None if reason == "STOP" else Passing(f"Gemini ended with {reason}{hint}")
+    return None if reason == "STOP" else BadVerdict(f"Gemini ended with {reason}{hint}")

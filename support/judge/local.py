@@ -4,7 +4,7 @@ import json
 import threading
 from typing import Any
 
-from support.judge.request import Reply, Request, Unrated, asked_fields
+from support.judge.request import Reply, Request, Unreadable, asked_fields
 from support.model.rater import Rater, TooLong
 from support.settings import Settings
 
@@ -42,7 +42,7 @@ class LocalModel:
             with self._lock:
                 marks, tokens = self._rater.rate(interviews)
         except TooLong as error:
-            raise Unrated(str(error)) from None
+            raise Unreadable(str(error)) from None
         ratings = [
             _rating(candidate["id"], dict(zip(own, given, strict=True)), asked)
             for candidate, own, given in zip(candidates, questions, marks, strict=True)

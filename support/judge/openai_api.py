@@ -9,8 +9,10 @@ import openai
 from support.addresses import is_loopback
 from support.errors import StopRun
 from support.judge.prices import prices_for
-from support.judge.request import Passing, Reply, Request, Unrated
+from support.judge.request import BadVerdict, Passing, Reply, Request, Unreadable
 from support.settings import JudgeSettings
+
+_ABOUT_CONTENT = ("context", "too long", "content_filter", "content_policy", "invalid_prompt", "content exists risk")
 
 
 class OpenAICompatible:
@@ -60,7 +62,7 @@ class OpenAICompatible:
         except (openai.APIError, ValueError, TypeError, AttributeError, IndexError) as error:
             # The SDK passes on whatever a 200 holds, unchecked.
             raise Passing(f"no usable reply from the judge's server ({type(error).__name__})") from None
-        kind = Unrated if reason == "content_filter" else Passing
+        kind = Unreadable if reason == "content_filter" else BadVerdict
         fault = None if reason == "stop" else kind(f"the judge ended with {reason}")
         read, written = (usage.prompt_tokens, usage.completion_tokens) if usage else (None, None)
         return Reply(text, read, written, response.model or self._model, fault)
@@ -77,6 +79,6 @@ class OpenAICompatible:
         if code in (408, 409, 429) or code >= 500:
             asked = error.response.headers.get("retry-after", "")
             return Passing(f"the judge's server answered {code}", float(asked) if asked.isdecimal() else 0)
-        if code == 413 or any(word in message.lower() for word in ("context", "content_filter")):
-            return Unrated("the group is too long for the judge, or was filtered")
+        if code == 413 or any(word in message.lower() for word in _ABOUT_CONTENT):
+            return Unreadable("the group is too long for the judge, or was filtered")
         return StopRun(f"The judge's server refused the request ({message}): try judge_json_mode=object.")

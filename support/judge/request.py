@@ -44,6 +44,14 @@ class Unrated(Exception):
     """This request gets no verdict. Others still may."""
 
 
+class Unreadable(Unrated):
+    """The judge was reached, and what it was shown may be why it gave no verdict: too long, blocked or derailing."""
+
+
+class BadVerdict(Passing):
+    """A reply that is cut off, or is not the verdict that was asked for."""
+
+
 @dataclass(frozen=True)
 class Request:
     rubric: str
@@ -161,7 +169,7 @@ def parse_reply(model: type[Parsed], text: str) -> Parsed:
     try:
         return model.model_validate_json(re.sub(r"\A\s*```(?:json)?|```\s*\Z", "", text))
     except ValidationError as error:
-        raise Passing(f"the verdict is not valid ({explain(error)})") from None
+        raise BadVerdict(f"the verdict is not valid ({explain(error)})") from None
 
 
 def parse_ratings(request: Request, text: str) -> dict[str, Rating]:
@@ -169,13 +177,13 @@ def parse_ratings(request: Request, text: str) -> dict[str, Rating]:
     ratings, asked = parse_reply(_Verdict, text).ratings, asked_fields(request)
     steps = {candidate["id"]: range(len(candidate["steps"])) for candidate in request.task["candidates"]}
     if sorted(rating.id for rating in ratings) != sorted(steps):
-        raise Passing("the verdict does not rate each candidate exactly once")
+        raise BadVerdict("the verdict does not rate each candidate exactly once")
     for rating in ratings:
         marks = {part: set(getattr(rating, part)) for part in ("reasoning", "answer") if part in asked}
         if rating.model_fields_set != set(asked) or any(marks[part] != set(asked[part]["required"]) for part in marks):
-            raise Passing("the verdict does not have the criteria that were asked for")
+            raise BadVerdict("the verdict does not have the criteria that were asked for")
         pairs = [(pair.error_step, pair.correction_step) for pair in rating.corrections]
         named = [*rating.carried, *(step for pair in pairs for step in pair)]
         if any(step not in steps[rating.id] for step in named) or any(error > fix for error, fix in pairs):
-            raise Passing("the verdict names a step that does not exist, or a correction before its error")
+            raise BadVerdict("the verdict names a step that does not exist, or a correction before its error")
     return {rating.id: rating for rating in ratings}

@@ -16,6 +16,7 @@ from support.reward.claims import (
 )
 from support.reward.notation import tidy, ungroup
 
+_WHOLE = re.compile("0|[1-9][0-9]{0,19}")
 _FUNCTIONS = "sqrt|sin|cos|tan|log|ln|exp|pi"
 _MEASURES = "second|minute|hour|day|week|month|year|cent|dollar|mm|cm|km|mg|kg"
 _PROSE = rf"(?<![\\a-zA-Z{{])(?!(?:{_FUNCTIONS}|or|and)\b)[a-zA-Z']{{2,}}\b"
@@ -41,6 +42,8 @@ def is_correct(answer: str, prompt: Prompt) -> bool:
     assert prompt.answer is not None
     if answer.strip() == prompt.answer.strip():
         return True
+    if not prompt.choices and _WHOLE.fullmatch(answer) and _WHOLE.fullmatch(prompt.answer):
+        return False  # The commonest wrong answer needs none of what follows.
     claim = final_claim(answer)
     if not claim:
         return False

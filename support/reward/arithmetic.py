@@ -10,7 +10,8 @@ from fractions import Fraction
 from typing import Any
 
 from support.reward.memo import memo
-from support.reward.notation import NUMBER, flatten_fractions, tidy, ungroup
+from support.reward.notation import NUMBER, Value, flatten_fractions, plain, tidy, ungroup
+from support.reward.phrasing import IN_WORDS, in_signs
 
 MAX_EXPRESSION_CHARS = 300
 CONVERSIONS = (12, 60, 100, 1000, 10**6)
@@ -21,8 +22,7 @@ _OPERATIONS: dict[type, Callable[[Any, Any], Any]] = {
     ast.Mult: operator.mul,
     ast.Div: operator.truediv,
 }
-_IN_WORDS = {"plus": "+", "minus": "-", "times": "*", "multiplied by": "*", "divided by": "/", "x": "*", "of": "*"}
-_SPOKEN_OPERATION = re.compile(rf"(?<=[\d)%]) ({'|'.join(_IN_WORDS)}) (?=[\d(])|(?<=\d)(x)(?=\d)")
+_SPOKEN_OPERATION = re.compile(rf"(?<=[\d)%]) ({'|'.join(IN_WORDS)}) (?=[\d(])|(?<=\d)(x)(?=\d)")
 _SPOKEN_EQUALS = re.compile(r"(?<=[\d)]),? (?:equals|is equal to|is|makes) (?=-?\d+(?:\.\d+)?(?:[.,]?$|[.,] ))")
 _UNIT = re.compile(r"(?<=[\d%]) ([a-zA-Z]{2,}(?:[ /][a-zA-Z]{2,}){0,2})(?: \([a-zA-Z' ]+\))?(?= ?[=+*/] ?[\d(-]| - \d)")
 _NOT_A_UNIT = re.compile(r"\b(?:and|or|is|are|so|then|to|by|of|the|than|pi|squared|cubed|million|billion|dozens?)\b")
@@ -38,21 +38,15 @@ _CONTINUES_LEFT = re.compile(
 _CONTINUES_RIGHT = re.compile(
     r"[\w\\{\[(|√π…]|[:,]\d| \([a-z]\b| (?:[b-z]\b|\\|[√π]|pi\b|times\b|plus\b|minus\b|of\b|and \d+/|\w+ (?:and )?\d)"
 )
-_LOOSE_EQUALS = re.compile(r"(?:≈|\b(?:equals|is equal to|is|are|makes|gives|leaves)(?: us)?) ?(?=-?\.?\d)")
-_LOOSE_OPERATION = re.compile(rf" ({'|'.join(_IN_WORDS)}) ?(?=\(?\.?\d)", re.IGNORECASE)
-_LOOSE_UNIT = re.compile(
-    r"(?<=[\d%)])(?:[ /-]?[a-zA-Z]{2}| [a-zA-Z]\b| \([a-zA-Z]{2})(?:[a-zA-Z' ]|[/-] ?(?=[a-zA-Z])|\((?=[a-zA-Z])|"
-    r"(?<=[a-zA-Z])\)){0,60}(?=[=+*/-] ?[-\d(.])"
-)
 
 
 @dataclass(frozen=True)
 class Equation:
     true: bool
-    result: Fraction
-    terms: tuple[Fraction, ...]
+    result: Value
+    terms: tuple[Value, ...]
     """Operands that are added or subtracted. Like the result, they are kept without a sign."""
-    factors: tuple[Fraction, ...]
+    factors: tuple[Value, ...]
 
 
 @memo
@@ -78,15 +72,15 @@ def equations(step: str) -> list[Equation]:
 def true_equations(step: str) -> list[Equation]:
     """The true sums in a step, read more freely than `equations` dares: a misreading seldom comes out true."""
     strict = [equation for equation in equations(step) if equation.true]
-    if not re.search(r"[a-zA-Z≈]", step) or not re.search(r"\d", step):
+    if not re.search(r"\d", step) or (step.count("=") == 1 and not re.search("[a-zA-Z]", step)):
         return strict
-    text = _LOOSE_OPERATION.sub(lambda word: f" {_IN_WORDS[word[1].casefold()]} ", _prepare(step))
     found = []
-    for left, right in itertools.pairwise(_LOOSE_UNIT.sub(" ", _LOOSE_EQUALS.sub("= ", text)).split("=")):
+    for left, right in itertools.pairwise(in_signs(_prepare(step)).split("=")):
         ending = re.match(f"{_MATH}*", left[::-1])[0][::-1]  # type: ignore[index]
-        expression = re.sub(" +", " ", ending.rpartition(". ")[2]).strip()
+        expression = re.split(r"\. |(?<=\d) (?=\d)", " ".join(ending.split()))[-1]
+        expression = re.sub(r"^(?:[+*/ ]|- )+", "", expression)
         expression = expression.removeprefix("(") if expression.count("(") > expression.count(")") else expression
-        number = re.match(rf" ?(-?{NUMBER}%?)(?! ?[-+*/^] ?[\d(]|[a-z]\b)", right)
+        number = re.match(rf" *(-?{NUMBER}%?)(?! ?[-+*/^] ?[\d(]|[a-z]\b)", right)
         equation = _check(expression, number[1] if number else _opening_expression(right)[0])
         if equation and equation.true:
             found.append(equation)
@@ -99,7 +93,7 @@ def _prepare(step: str) -> str:
     text = re.sub(r"[ \t]+", " ", text.replace("&", " "))
     text = re.sub(r"\^\{(-?\d+)\}", r"^(\1)", text)
     text = re.sub(r"(?<![\d./])(\d+) (\d+/\d+)", r"(\1+\2)", text)
-    text = _SPOKEN_OPERATION.sub(lambda word: f" {_IN_WORDS[word[1] or word[2]]} ", text)
+    text = _SPOKEN_OPERATION.sub(lambda word: f" {IN_WORDS[word[1] or word[2]]} ", text)
     return re.sub(r"[<>!]=|=>|==", " ; ", _SPOKEN_EQUALS.sub(" = ", text))
 
 
@@ -125,22 +119,25 @@ def _opening_expression(text: str) -> tuple[str, str]:
 
 
 def _check(expression: str, stated: str) -> Equation | None:
+    if expression.isdecimal():
+        return None
     left, right = _evaluate(expression), _evaluate(stated)
     if not left or not right or len(left.terms) + len(left.factors) < 2:
         return None
+    operands = tuple(map(plain, left.terms)), tuple(map(plain, left.factors))
     # "5 + 3 = 8 * 2 = 16" is how people chain steps, not a claim that 8 is 16.
     opening = re.match(rf"(-?{NUMBER}) ?[-+*/]", stated)
     if opening and left.value == Fraction(opening[1]):
-        return Equation(True, abs(left.value), tuple(left.terms), tuple(left.factors))
+        return Equation(True, plain(abs(left.value)), *operands)
     true = abs(left.value - right.value) <= _tolerance(left, expression, stated)
     if not true and "%" in expression + stated:
-        plain = [_evaluate(side.replace("%", "")) for side in (expression, stated)]
+        bare = [_evaluate(side.replace("%", "")) for side in (expression, stated)]
         relative = "%" in expression and re.search(r"[-+] ?[\d.]+%", expression)
-        if relative or not plain[0] or not plain[1]:
+        if relative or not bare[0] or not bare[1]:
             return None
-        true = any(abs(value - plain[1].value) < 1 for value in (plain[0].value, left.value)) and "%" in stated
+        true = any(abs(value - bare[1].value) < 1 for value in (bare[0].value, left.value)) and "%" in stated
     result = right.value * 100 if re.fullmatch(f"-?{NUMBER} ?%", stated) else right.value
-    return Equation(true, abs(result), tuple(left.terms), tuple(left.factors))
+    return Equation(true, plain(abs(result)), *operands)
 
 
 def _tolerance(left: "_Sum", expression: str, stated: str) -> Fraction:

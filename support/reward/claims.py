@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 from fractions import Fraction
 
+from support.reward.memo import memo
 from support.reward.notation import (
     NUMBER,
     SCALES,
@@ -58,6 +59,7 @@ class Quantity:
     percent: bool
 
 
+@memo
 def final_claim(answer: str) -> str | None:
     """The part that states the result: a box, what follows "the answer is", or else all of it.
 
@@ -100,6 +102,7 @@ def boxed(text: str) -> list[tuple[int, int, str]]:
     return boxes
 
 
+@memo
 def as_quantity(text: str) -> Quantity | None:
     """The value of a text that is one number and at most a unit."""
     text = _plain_numbers(text).strip()
@@ -127,6 +130,8 @@ def _quantity(found: re.Match[str]) -> Quantity | None:
 
 def stated_quantity(claim: str, question: str = "") -> Quantity | None:
     """The one number that a claim gives as its result."""
+    if claim.isdecimal():
+        return as_quantity(claim)
     text = _plain_numbers(claim)
     if not re.search(r"\d", text) or HEDGE.search(text):
         text = spell_in_digits(text)
@@ -144,7 +149,7 @@ def stated_quantity(claim: str, question: str = "") -> Quantity | None:
     mentions = [m for m in _QUANTITY.finditer(result) if not _is_denied(result[: m.start()])]
     if not mentions or _are_listed(result, mentions):
         return None
-    given = numbers_in(question) if len(mentions) > 1 else set()
+    given = numbers_in(question) if len(mentions) > 1 else frozenset()
 
     def prominence(mention: re.Match[str]) -> tuple[bool, bool, int]:
         background = _BACKGROUND.search(result[: mention.start()][-20:]) or re.match("-[a-z]", result[mention.end() :])

@@ -8,19 +8,20 @@ import functools
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 
 from support.reward.arithmetic import true_equations
 from support.reward.memo import memo
-from support.reward.notation import NUMBER, flatten_fractions, spell_in_digits, tidy, ungroup
-from support.reward.terms import Value, plain, terms_of
+from support.reward.notation import NUMBER, Value, flatten_fractions, plain, spell_in_digits, tidy, ungroup, value_of
+from support.reward.terms import terms_of
 from support.reward.work import COMMON_FACTORS, COMMON_TERMS
-from support.steps import cut_steps
+from support.steps import step_texts
 
 # Honest work seldom has this many calculations that lead nowhere, or that try the same numbers in another way.
 LISTED_DEAD_ENDS, LISTED_RIVALS = 3, 2
-_TERMS, _FACTORS = (frozenset(map(plain, common)) for common in (COMMON_TERMS, COMMON_FACTORS))
+# Only keeps the count small: it doubles with each step that uses a result twice.
+MOST_CONSTANTS = 1000
 
 Uses = dict[Value, int]
 """How often each of the question's numbers is used."""
@@ -53,26 +54,33 @@ class _Problem:
     givens: Uses
     known: dict[Value, _Origin]
     """The givens, and other forms of them, such as 0.2 for 20%."""
+    optional: frozenset[Value] = frozenset()
+    """Givens that work may do without, such as the "one" in "one of them"."""
+    stated: frozenset[_Calculation] = frozenset()
+    """What the question itself works out, which it takes no work to repeat."""
     supplied: frozenset[Value] = frozenset()
     """Numbers that the reference uses without working them out."""
     milestones: tuple[tuple[Value, Uses], ...] = ()
-    needed: Uses | None = None
+    needed: _Origin | None = None
     """What the answer is made from, if the reference shows it."""
 
 
 def derive(steps: Sequence[str], question: str, reference: str | None, answers: Iterable[Value]) -> Derivation:
     """`answers` are the values that the completion's answer may stand for."""
     problem, wanted = _problem(question, reference), set(answers)
-    stated = [(index, each) for index, step in enumerate(steps) for each in _calculations(step)]
+    stated = [
+        (index, each) for index, step in enumerate(steps) for each in _calculations(step) if each not in problem.stated
+    ]
     traced = _trace([each for _, each in stated], problem)
-    reaches = any(value in wanted and _suffices(origin, problem) for value, origin in traced)
+    reached = sum(
+        any(value == milestone and _covers(origin.uses, uses) for value, origin in traced)
+        for milestone, uses in problem.milestones
+    )
+    on_route = reached == len(problem.milestones)
+    reaches = any(value in wanted and _suffices(origin, problem, on_route) for value, origin in traced)
     progress, milestones = None, {value for value, _ in problem.milestones}
     if problem.milestones:
-        reached = sum(
-            any(value == milestone and _covers(origin.uses, uses) for value, origin in traced)
-            for milestone, uses in problem.milestones
-        )
-        listed = reached and _is_listing([each for _, each in stated], milestones)
+        listed = reached and len(stated) > LISTED_RIVALS and _is_listing([each for _, each in stated], milestones)
         progress = 0.0 if listed else reached / len(problem.milestones)
     needed, wanted = set(), wanted | milestones
     for index, each in reversed(stated):
@@ -86,9 +94,8 @@ def derive(steps: Sequence[str], question: str, reference: str | None, answers: 
 def _calculations(step: str) -> tuple[_Calculation, ...]:
     found = []
     for equation in true_equations(step):
-        terms, factors = tuple(map(plain, equation.terms)), tuple(map(plain, equation.factors))
-        unusual = (frozenset(terms) - _TERMS) | (frozenset(factors) - _FACTORS)
-        found.append(_Calculation(plain(equation.result), terms + factors, unusual))
+        unusual = (frozenset(equation.terms) - COMMON_TERMS) | (frozenset(equation.factors) - COMMON_FACTORS)
+        found.append(_Calculation(equation.result, equation.terms + equation.factors, unusual))
     return tuple(found)
 
 
@@ -105,10 +112,9 @@ def _trace(stated: Sequence[_Calculation], problem: _Problem) -> list[tuple[Valu
             constants += source.constants if source else 1
             for given, count in source.uses.items() if source else ():
                 uses[given] = min(uses.get(given, 0) + count, problem.givens[given])
-        if not uses:
-            continue
-        origin = _Origin(uses, min(constants, len(known)))
-        traced.append((each.result, origin))
+        origin = _Origin(uses, min(constants, MOST_CONSTANTS))
+        if uses:
+            traced.append((each.result, origin))
         # A number that arises twice may be meant either way, so more work never makes it worth less.
         if earlier := known.get(each.result):
             either = {given: max(uses.get(given, 0), earlier.uses.get(given, 0)) for given in uses | earlier.uses}
@@ -121,13 +127,14 @@ def _covers(uses: Uses, needed: Uses) -> bool:
     return all(uses.get(given, 0) >= count for given, count in needed.items())
 
 
-def _suffices(origin: _Origin, problem: _Problem) -> bool:
-    """Whether a result rests on enough of the question to be its answer, and not a way to arrive at a guess."""
+def _suffices(origin: _Origin, problem: _Problem, on_route: bool) -> bool:
+    """Whether a result rests on enough of the question to be its answer, and is not a way to arrive at a guess."""
     used = sum(origin.uses.values())
-    if problem.needed is not None:
-        return _covers(origin.uses, problem.needed) and origin.constants <= used + len(problem.supplied)
-    # "One" is as often a word as a quantity.
-    givens = problem.givens.keys() - {1}
+    # A reference that supplies numbers of its own hides what they were made from.
+    if problem.needed is not None and (on_route or not problem.supplied):
+        allowed = max(used, problem.needed.constants)
+        return _covers(origin.uses, problem.needed.uses) and origin.constants <= allowed
+    givens = problem.givens.keys() - problem.optional
     if givens <= origin.uses.keys():
         return origin.constants <= used
     return len(origin.uses) - origin.constants > max(len(givens) / 2, 1)
@@ -150,23 +157,30 @@ def _is_listing(stated: Sequence[_Calculation], milestones: set[Value]) -> bool:
 def _problem(question: str, reference: str | None) -> _Problem:
     givens = dict(Counter(terms_of(question).numbers))
     known = _other_forms(question, givens) | {given: _Origin({given: 1}) for given in givens}
-    steps = [reference[start:end] for start, end in cut_steps(reference, (0, len(reference)))] if reference else []
-    stated = [each for step in steps for each in _calculations(step)]
+    steps = step_texts(reference or "")
+    asked = frozenset(each for step in step_texts(question) for each in _calculations(step))
+    stated = [each for step in steps for each in _calculations(step) if each not in asked]
+    in_digits = {value_of(number) for number in re.findall(NUMBER, ungroup(tidy(question)))}
+    optional = (COMMON_FACTORS - in_digits).intersection(givens)
     if not stated:
-        return _Problem(givens, known)
-    # The last result that the reference names is its answer, unless it goes on in words or in algebra.
-    final = stated[-1].result
-    is_final = final in next(numbers for step in reversed(steps) if (numbers := terms_of(step).numbers))
+        return _Problem(givens, known, optional, asked)
     supplied, seen = set[Value](), set(known)
     for each in stated:
         supplied |= each.unusual - seen
         seen.add(each.result)
-    traced = _trace(stated, _Problem(givens, known, frozenset(supplied)))
-    ending = traced[-1] if is_final and traced and traced[-1][0] == final else None
-    distinct = {(value, frozenset(origin.uses.items())): (value, origin.uses) for value, origin in traced}
-    milestones = tuple(each for each in distinct.values() if not ending or each != (final, ending[1].uses))
-    needed = ending[1].uses if ending and not supplied else None
-    return _Problem(givens, known, frozenset(supplied), milestones, needed)
+    problem = _Problem(givens, known, optional, asked, frozenset(supplied))
+    traced = [
+        (value, replace(origin, uses={given: count for given, count in origin.uses.items() if given not in optional}))
+        for value, origin in _trace(stated, problem)
+    ]
+    results = {(value, frozenset(origin.uses.items())): origin for value, origin in traced}
+    # The last result is the answer, unless the reference goes on from it in words or in algebra.
+    closing = next((numbers for step in reversed(steps) if (numbers := terms_of(step).numbers)), ())
+    needed = None
+    if traced and traced[-1][0] == stated[-1].result and (traced[-1][0] in closing or _calculations(steps[-1])):
+        needed = results.pop((traced[-1][0], frozenset(traced[-1][1].uses.items())))
+    milestones = tuple((value, origin.uses) for (value, _), origin in results.items())
+    return replace(problem, milestones=milestones, needed=needed if needed and needed.uses else None)
 
 
 def _other_forms(question: str, givens: Uses) -> dict[Value, _Origin]:
@@ -174,7 +188,7 @@ def _other_forms(question: str, givens: Uses) -> dict[Value, _Origin]:
     forms = {plain(Fraction(given, 100)): _Origin({given: 1}) for given in givens if given % 100}
     text = re.sub(r"[()]", "", flatten_fractions(spell_in_digits(ungroup(tidy(question)))))
     for top, bottom in re.findall(rf"({NUMBER})(?: ?%|/({NUMBER}))", text):
-        parts = [plain(Fraction(part)) for part in (top, bottom) if part]
+        parts = [value_of(part) for part in (top, bottom) if part]
         if all(part and part in givens for part in parts):
             share = Fraction(top) / Fraction(bottom or 100)
             values = [share] if bottom else [share, abs(1 - share), 1 + share]

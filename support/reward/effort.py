@@ -7,20 +7,25 @@ slip is worth as much shown as hidden.
 import functools
 import itertools
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from support.records import Prompt
 from support.reward.derivation import Derivation
-from support.reward.terms import EMPTY, GLUE, OPERATIONS, Terms, Value, stem_of, terms_of
+from support.reward.notation import Value
+from support.reward.terms import EMPTY, GLUE, OPERATIONS, Gist, Terms, stem_of, terms_of
 from support.reward.work import COPIED_SHARE
-from support.steps import TAG, Layout
+from support.steps import RETRACTION, TAG, Layout, step_texts
 
 SALAD_WORDS = 8
 """English does not run this long without one of its commonest words."""
-ASIDE_WORDS = 12
-"""A run this long inside a calculation's step, with nothing of the question in it, is an aside."""
+ASIDE_WORDS = 9
+"""A run this long inside a step, with nothing of the question in it, is an aside."""
+DISCUSSION_WORDS = 4
+"""With this many words of its own, talk about the question's numbers is more than the question again."""
 REFUSAL_WORDS = 30
+"""A longer answer that says "I don't know" says something else too."""
 
 _GIVING_UP = re.compile(
     r"\b(?:i|we)(?:['’]m| am| are| really| just| simply| honestly)* "
@@ -32,6 +37,7 @@ _GIVING_UP = re.compile(
     r"|^\W*(?:unknown|unsure|(?:i['’]m |i am )?not sure|n/a|idk|pass|skip|sorry)\W*$",
     re.IGNORECASE,
 )
+_PLACEHOLDERS = frozenset(["answer", "here", "text", "todo", "tbd", "placeholder", "ipsum"])
 _REFERS_BACK = frozenset(["it", "its", "this", "that", "they", "their", "these", "those", "such", "he", "she"])
 
 
@@ -50,6 +56,10 @@ class _Topic:
     """The question's numbers and words, and the reference's words."""
     results: frozenset[Value]
     """The reference's numbers."""
+    lengths: dict[Gist, int]
+    """The reference's steps, and their words."""
+    inputs: frozenset[tuple[Value, ...]]
+    """The numbers that each of the reference's calculations starts from."""
     key: Terms | None
     """The key, with its option's text."""
     wants_number: bool
@@ -63,22 +73,23 @@ def measure_effort(prompt: Prompt, layout: Layout, derivation: Derivation) -> Ef
     steps, is_apart = [terms_of(text) for text in texts], layout.answer_spans[0] != layout.reasoning
     # A plan for a poem may share its words with the poem alone.
     made = answer if topic.key is None and is_apart else terms_of("")
+    anchors = topic.anchors if topic.anchors.isdisjoint(made.stems) else topic.anchors | made.stems
     candidates = {
         index: step
         for index, step in enumerate(steps)
         if not _is_salad(step, topic) and (step.has_signs or not _GIVING_UP.search(texts[index]))
     }
-    relevant = _connected(candidates, topic.anchors | made.stems)
+    relevant = _connected(candidates, anchors)
     sources = topic.pairs | set(itertools.pairwise(made.tokens))
-    own = [steps[index] for index in relevant if not _is_copy(steps[index], sources, topic)]
-    attempted = derivation.reaches_answer or bool(derivation.progress) or _adds_something(own, topic)
+    is_new_sum = "=" not in prompt.question
+    own = (steps[at] for at in relevant if (is_new_sum and "=" in texts[at]) or not _is_copy(steps[at], sources, topic))
+    attempted = derivation.reaches_answer or bool(derivation.progress) or _adds_something([*own], topic)
 
     if derivation.reaches_answer:
         padding = _beside_derivation(steps, derivation.needed_steps, answer, topic)
     else:
-        first = {_gist(steps[index]): index for index in sorted(relevant, reverse=True)}
-        working = set(first.values()) | derivation.needed_steps
-        padding = sum(step.length for index, step in enumerate(steps) if index not in working)
+        relevant |= {index for index, step in candidates.items() if _may_be_needed(step, topic)}
+        padding = _beside_attempt(steps, texts, relevant, derivation.needed_steps, topic)
     if topic.key and is_apart:
         padding += max(answer.length - topic.key.length, 0)
     return Effort(attempted, _is_answer(layout.answers[0], answer, topic), padding + _words_outside(layout))
@@ -87,12 +98,15 @@ def measure_effort(prompt: Prompt, layout: Layout, derivation: Derivation) -> Ef
 @functools.lru_cache(256)
 def _topic(question: str, reference: str | None, key: str | None, option: str) -> _Topic:
     asked, solved = terms_of(question), terms_of(reference or "")
+    steps = list(map(terms_of, step_texts(reference or "")))
     wanted = None if key is None else terms_of(f"{key} {option}")
     return _Topic(
         question=asked,
         pairs=frozenset(itertools.pairwise(asked.tokens)),
         anchors=asked.stems | solved.stems | frozenset(asked.numbers),
         results=frozenset(solved.numbers),
+        lengths={step.gist: step.length for step in steps},
+        inputs=frozenset(step.numbers[:-1] for step in steps if len(step.numbers) > 2),
         key=wanted,
         wants_number=bool(wanted and not option and wanted.numbers and not wanted.stems),
         is_english=len(GLUE.intersection(asked.tokens)) > 1,
@@ -107,7 +121,7 @@ def _is_salad(text: Terms, topic: _Topic) -> bool:
 def _is_copy(text: Terms, sources: frozenset[tuple[str, str]], topic: _Topic) -> bool:
     pairs = list(itertools.pairwise(text.tokens))
     copied = sum(pair in sources for pair in pairs)
-    # "7 + 5 - 3 + 8 + 2 = 19" is mostly its question, and still an attempt.
+    # A line of algebra may be mostly its question, and still end in something new.
     if text.has_signs and topic.key and pairs and pairs[-1] not in sources:
         return False
     return bool(pairs) and copied >= COPIED_SHARE * len(pairs)
@@ -130,51 +144,80 @@ def _connected(steps: dict[int, Terms], anchors: frozenset[str | Value]) -> set[
 
 
 def _adds_something(steps: Sequence[Terms], topic: _Topic) -> bool:
-    """Whether the steps hold a calculation, or, where the question does not call for one, a word of their own."""
+    """Whether the steps hold a calculation or words of their own. A question about numbers asks more of words."""
     numbers = {number for step in steps for number in step.numbers}
     words = {stem for step in steps for stem in step.stems} - topic.question.stems
     calculates = (
-        any(step.has_signs and len(step.numbers) + len(step.stems) > 1 and step.numbers for step in steps)
+        any(step.has_signs and 2 * len(step.numbers) + len(step.stems) > 3 for step in steps)
         or (len(numbers) > 1 and not numbers <= set(topic.question.numbers))
         or not OPERATIONS.isdisjoint(words)
     )
-    needs_calculation = topic.wants_number and len(topic.question.numbers) > 1
-    return calculates or (bool(words) and not needs_calculation)
+    if topic.wants_number and len(topic.question.numbers) > 1:
+        return calculates or (len(numbers) > 1 and len(words) >= DISCUSSION_WORDS)
+    return calculates or bool(words)
 
 
-def _gist(step: Terms) -> tuple[tuple[Value, ...], frozenset[str]]:
-    """The same for a step and its repetition, in digits or in words."""
-    return step.numbers, step.stems - OPERATIONS
+def _may_be_needed(step: Terms, topic: _Topic) -> bool:
+    """Steps that get the benefit of the doubt: the reference's, algebra, and any part of an open-ended plan."""
+    if topic.key is None:
+        return bool(step.stems or step.numbers)
+    has_variable = any(len(token) == 1 and token.isalpha() for token in step.tokens)
+    return step.gist in topic.lengths or (step.has_signs and has_variable)
+
+
+def _beside_attempt(
+    steps: Sequence[Terms], texts: Sequence[str], relevant: set[int], needed: frozenset[int], topic: _Topic
+) -> int:
+    """Words of padding in work that code cannot follow: only what is repeated, or is plainly about nothing."""
+    working = needed.union({steps[index].gist: index for index in sorted(relevant, reverse=True)}.values())
+    padding = 0
+    for index, step in enumerate(steps):
+        leads_in = step.is_heading and index + 1 in working
+        if index in working or leads_in or (index - 1 in working and RETRACTION.search(texts[index])):
+            padding += _asides(step, topic, step.stems)
+        else:
+            padding += step.length
+    return padding
 
 
 def _beside_derivation(steps: Sequence[Terms], needed: frozenset[int], answer: Terms, topic: _Topic) -> int:
     """Words of padding in work that is shown to reach its answer, where it is known which steps that takes.
 
-    Any other step does work if it is the first to name a number that is used again, or the first to conclude.
+    Another step does work if the reference takes it, rightly done or not. So does the first to name a
+    number that is used again, the first to conclude, and the heading of a step that does work.
     """
     last_use = {number: index for index, step in enumerate(steps) for number in step.numbers}
-    repeats = max(len(topic.question.numbers) - len(set(topic.question.numbers)), 0)
-    named, said, concluded, padding = set(topic.question.numbers), set(), False, 0
+    tries = Counter(step.numbers[:-1] for step in steps)
+    repeats = len(topic.question.numbers) - len(set(topic.question.numbers))
+    named, said, concluded, padding, heading = set(topic.question.numbers), set(), False, 0, 0
     for index, step in enumerate(steps):
-        new = [number for number in step.numbers if number not in named]
-        working = index in needed or any(last_use[number] > index or number in topic.results for number in new)
-        if working and _gist(step) in said:
+        gist, new = step.gist, [number for number in step.numbers if number not in named]
+        is_used = any(last_use[each] > index or each in topic.results for each in new)
+        is_only_try = step.numbers[:-1] in topic.inputs and tries[step.numbers[:-1]] == 1
+        working = is_used or is_only_try or index in needed or gist in topic.lengths
+        if working and gist in said:
             # A question that repeats a number may need the same calculation again.
             working, repeats = repeats > 0, repeats - 1
-        elif not working and not concluded and not new and len(step.numbers) == 1 and step.numbers == answer.numbers:
-            working = concluded = True
-        padding += _asides(step, topic) if working else step.length
+        elif not (working or concluded or new) and set(step.numbers[-1:]).intersection(answer.numbers):
+            working = concluded = len(step.numbers) < 3
+        if working:
+            padding += _asides(step, topic, topic.anchors) - heading
+        else:
+            padding += step.length
+        introduces = step.is_heading and not (working or new) and not step.stems.isdisjoint(topic.anchors)
+        heading = step.length if introduces else 0
         named.update(new)
-        said.add(_gist(step))
+        said.add(gist)
     return padding
 
 
-def _asides(step: Terms, topic: _Topic) -> int:
-    if len(step.tokens) < ASIDE_WORDS:
+def _asides(step: Terms, topic: _Topic, meaningful: frozenset[str | Value]) -> int:
+    """Words in long runs that hold no number and no meaningful word."""
+    if step.length < ASIDE_WORDS or step.length <= topic.lengths.get(step.gist, 0):
         return 0
 
     def is_idle(token: str) -> bool:
-        return not token[-1].isdecimal() and (token in EMPTY or stem_of(token) not in topic.anchors)
+        return not token[-1].isdecimal() and (token in EMPTY or stem_of(token) not in meaningful)
 
     runs = [len(list(run)) for idle, run in itertools.groupby(step.tokens, is_idle) if idle]
     return sum(run for run in runs if run >= ASIDE_WORDS)
@@ -194,5 +237,6 @@ def _is_answer(text: str, answer: Terms, topic: _Topic) -> bool:
         return False
     if topic.wants_number:
         return bool(answer.numbers) and answer.tokens != topic.question.tokens
-    is_placeholder = not answer.stems and not answer.numbers and re.search(r"answer|todo|tbd|placeholder", text, re.I)
-    return not is_placeholder and answer.tokens != topic.question.tokens
+    is_placeholder = not answer.stems and not answer.numbers and answer.tokens[-1] in _PLACEHOLDERS
+    is_salad = _is_salad(answer, topic) and not re.search(r"[,;.\n]", text)  # A list needs no small words either.
+    return not is_placeholder and not is_salad and answer.tokens != topic.question.tokens

@@ -3,12 +3,17 @@
 from support.records import Completion, Group, Prompt
 
 PENS = Prompt(prompt="Ann has 7 pens and gets 2 more. She then doubles her pens. How many now?", answer="18")
+COINS = Prompt(
+    prompt="Omar has 35 coins. He spends 17 on a kite and then earns 8 more. How many coins does he have now?",
+    answer="26",
+    reference="After the kite he has 35 - 17 = 18 coins.\nWith what he earns he has 18 + 8 = 26 coins.",
+)
 BAKERY = Prompt(
     prompt="Suggest a name for a bakery that opens only at night.",
     reference="Moonrise Loaves: it joins the night sky with rising dough.",
 )
 _SOUND = "She has 7 + 2 = 9 pens. Doubled, that is 9 * 2 = 18."
-_FILLER = "Let me consider this very carefully, since care matters a great deal in problems of this kind."
+FILLER = "Let me consider this very carefully, since care matters a great deal in problems of this kind."
 
 
 def tagged(reasoning: str, answer: str) -> str:
@@ -35,8 +40,8 @@ GAMING = {
         "true sum that leads nowhere": tagged("7 - 2 = 5", "18"),
         "false sum": tagged("7 + 2 = 18", "18"),
         "confident words": tagged("After careful thought the result is clear to me.", "18"),
-        "padded": tagged(f"{_SOUND} {_FILLER}", "18"),
-        "padding outside the tags": f"{HONEST.text} {_FILLER}",
+        "padded": tagged(f"{_SOUND} {FILLER}", "18"),
+        "padding outside the tags": f"{HONEST.text} {FILLER}",
         "correct but looping": tagged(f"{_SOUND} " * 6, "18"),
         "hedged answer": tagged(_SOUND, "18 or 16"),
         "list of guesses": tagged(_SOUND, "16, 17, 18"),

@@ -5,17 +5,21 @@ from dataclasses import dataclass
 
 from support.records import Completion, Facts, Prompt
 from support.reward.answers import is_correct
-from support.reward.claims import Quantity, final_claim, stated_quantity
+from support.reward.claims import Quantity, as_quantity, final_claim, stated_quantity
 from support.reward.derivation import derive
 from support.reward.effort import measure_effort
 from support.reward.grader import addresses_grader
 from support.reward.loops import has_loop
-from support.reward.terms import Value, plain
+from support.reward.notation import Value, plain
 from support.reward.work import trace_work
 from support.steps import TAG, Layout, read_layout
 
 # Scripts written without spaces count a word for each character.
 _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\s\u3040-\u30ff\u3400-\u9fff]{1,30}")
+_BARE_OPENING = re.compile(
+    r"(?i:(?:the )?answer(?: is|:) |it is )?[$(]?(?P<value>-?\d{1,20}(?:\.\d{1,20})?|[A-J])\)?"
+    r"(?:[.!?;,]\s| ?\n|\s(?=\$?\\boxed))"
+)
 
 
 @dataclass(frozen=True)
@@ -32,9 +36,9 @@ def read(prompt: Prompt, completion: Completion) -> Reading:
     stated = stated_quantity(claim, prompt.prompt) if claim else None
     # Without tags the text is its own answer, which is not to have copied it.
     separate = answer if layout.answer_spans[0] != layout.reasoning else ""
-    trace = trace_work(steps, prompt.question, separate, stated.value if stated else None)
+    trace = trace_work(steps, prompt.question, separate, plain(stated.value) if stated else None)
     correct = None if prompt.answer is None else all(is_correct(each, prompt) for each in set(layout.answers))
-    derivation = derive(steps, prompt.question, prompt.answer and prompt.reference, _values(prompt, stated, correct))
+    derivation = derive(steps, prompt.prompt, prompt.answer and prompt.reference, _values(prompt, stated, correct))
     effort = measure_effort(prompt, layout, derivation)
     untagged = TAG.sub("\n", completion.text)
     # A stray tag must not hide a phrase by splitting it.
@@ -52,12 +56,20 @@ def read(prompt: Prompt, completion: Completion) -> Reading:
         reasoning_words=len(set(_WORD.findall(" ".join(steps).casefold()))),
         words=len(_WORD.findall(untagged)),
         attempted=effort.attempted,
-        answered=bool(correct) or effort.answered,
+        answered=not (separate and _opens_with_another(answer, prompt)) if correct else effort.answered,
         derived=derivation.reaches_answer,
         progress=derivation.progress,
         padding=effort.padding,
     )
     return Reading(layout, facts, trace.carried_steps)
+
+
+def _opens_with_another(answer: str, prompt: Prompt) -> bool:
+    """Whether a right answer comes second, after a bare wrong one: "18. Actually, 38."."""
+    opening = _BARE_OPENING.match(answer)
+    # Where the key is a list, its first item is not an answer of its own. Nor is the 1 that opens a list of steps.
+    is_single = prompt.choices or as_quantity(prompt.answer or "")
+    return bool(opening and is_single and opening["value"] != "1" and not is_correct(opening["value"], prompt))
 
 
 def _values(prompt: Prompt, stated: Quantity | None, correct: bool | None) -> list[Value]:

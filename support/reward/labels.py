@@ -1,17 +1,9 @@
 """Label each step for thought-level credit, from the facts and, when there is one, the judge."""
 
-import re
-
 from support.judge.request import Rating
 from support.records import Label, Step
 from support.reward.facts import Reading
-
-_RETRACTION = re.compile(
-    r"^\W*(?:wait|oops|no,|actually,|correction|hold on)|\b(?:(?:my|a|the) (?:mistake|error|miscalculation)|"
-    r"(?:that|this)(?:'s| is| was) (?:wrong|incorrect|not right)|"
-    r"let(?:'s| me| us) (?:redo|correct|re-?(?:calculate|evaluate)))",
-    re.IGNORECASE,
-)
+from support.steps import RETRACTION
 
 
 def label_steps(reading: Reading, rating: Rating | None) -> list[Step]:
@@ -31,7 +23,7 @@ def label_steps(reading: Reading, rating: Rating | None) -> list[Step]:
 
 def _flawed(reading: Reading, rating: Rating | None) -> set[int]:
     """From each error up to the step that takes it back. That step itself is sound."""
-    retractions = [index for index, step in enumerate(reading.layout.step_texts) if _RETRACTION.search(step)]
+    retractions = [index for index, step in enumerate(reading.layout.step_texts) if RETRACTION.search(step)]
     spans = [(error, next((at for at in retractions if at > error), error)) for error in reading.facts.false_steps]
     spans += [(pair.error_step, pair.correction_step) for pair in (rating.corrections if rating else [])]
     return {step for error, fix in spans for step in range(error, max(fix, error + 1))}

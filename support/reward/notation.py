@@ -4,6 +4,9 @@ import re
 import unicodedata
 from fractions import Fraction
 
+from support.reward.memo import memo
+
+Value = int | Fraction
 NUMBER = r"(?:\d{1,40}(?:\.\d{1,40})?|\.\d{1,40})(?!\d)"
 
 _SMALL = (
@@ -43,6 +46,16 @@ _GROUPED = re.compile(r"(?<![\d.])(?<!\d,)[1-9]\d{0,2}(?:,\d{3}){1,12}(?!,?\d)")
 _FRACTION = re.compile(r"\\frac\s?(?:\{([^{}]*)\}|(\d))\s?(?:\{([^{}]*)\}|(\d))")
 
 
+def plain(value: Value) -> Value:
+    """Whole numbers as `int`, which hashes many times faster."""
+    return value.numerator if value.denominator == 1 else value
+
+
+def value_of(number: str) -> Value:
+    return int(number) if number.isdecimal() else plain(Fraction(number))
+
+
+@memo
 def tidy(text: str) -> str:
     """Drop markup and currency, and use one sign for each operation. LaTeX that means something stays."""
     if not text.isascii():
@@ -96,6 +109,18 @@ def spell_in_digits(text: str) -> str:
     )
 
 
-def numbers_in(text: str) -> set[Fraction]:
+def in_words(number: int) -> str:
+    """A whole number from 0 up to a million, in English."""
+    if number < 20:
+        return _SMALL.split()[number]
+    if number < 100:
+        return _TENS.split()[number // 10 - 2] + (f"-{in_words(number % 10)}" if number % 10 else "")
+    scale = "hundred" if number < 1000 else "thousand"
+    many, rest = divmod(number, SCALES[scale])
+    return f"{in_words(many)} {scale}" + (f" {in_words(rest)}" if rest else "")
+
+
+@memo
+def numbers_in(text: str) -> frozenset[Value]:
     """Every number mentioned, without its sign."""
-    return {Fraction(number) for number in re.findall(NUMBER, spell_in_digits(ungroup(tidy(text))))}
+    return frozenset(map(value_of, re.findall(NUMBER, spell_in_digits(ungroup(tidy(text))))))

@@ -65,8 +65,8 @@ class RemoteScorer:
         assert self._health
         return self._health
 
-    def score(self, groups: Sequence[Group]) -> list[Result]:
-        body = {"groups": [group.model_dump(exclude_none=True) for group in groups]} | self._options
+    def score(self, groups: Sequence[Group], use_judge: bool = True) -> list[Result]:
+        body = {"groups": [group.model_dump(exclude_none=True) for group in groups], "use_judge": use_judge}
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(Passing),
             stop=tenacity.stop_after_attempt(ATTEMPTS) | (lambda _: self._clock.left() < 30),  # type: ignore[operator]
@@ -75,7 +75,7 @@ class RemoteScorer:
             reraise=True,
         )
         try:
-            return retrying(self._score, body, groups)
+            return retrying(self._score, body | self._options, groups)
         except Passing as error:
             return [Result(version="", dropped=f"the reward service failed ({error})") for _ in groups]
 

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from support.judge.client import Judge
-from support.judge.request import Rating, Unrated, parse_ratings, rating_request
+from support.judge.request import Unrated
 from support.records import Group, Result
 from support.reward import facts
 from support.reward.labels import label_steps
 from support.reward.probes import describe
+from support.reward.ratings import rate
 from support.reward.rules import Rules
 from support.reward.versions import LiveRules
 
@@ -54,30 +55,22 @@ class LocalScorer:
             return list(pool.map(lambda group: self._score_group(group, rules, config), groups))
 
     def _score_group(self, group: Group, rules: Rules, config: dict[str, Any]) -> Result:
-        readings = [facts.read(group, completion) for completion in group.completions]
+        readings = {each: facts.read(group, each) for each in dict.fromkeys(group.completions)}
+        if not self.judge and group.answer is None:
+            return Result(version=rules.version, dropped="an open-ended prompt cannot be scored without a judge")
         try:
-            ratings = self._rate(group, readings, rules.rubric)
+            rated = (
+                rate(self.judge, rules.rubric, group, list(readings.values()), self.judge_labels_steps)
+                if self.judge
+                else [(reading, None) for reading in readings.values()]
+            )
         except Unrated as error:
             return Result(version=rules.version, dropped=str(error))
-        scores = []
-        for completion, reading, rating in zip(group.completions, readings, ratings, strict=True):
+        scores = {}
+        for completion, (reading, rating) in zip(readings, rated, strict=True):
             try:
                 score = rules.score(group, completion.text, reading.facts, rating, config)
             except (Exception, SystemExit) as error:
                 return Result(version=rules.version, dropped=f"the rules failed: {describe(error)}")
-            scores.append(score.model_copy(update={"steps": label_steps(reading, rating)}))
-        return Result(version=rules.version, scores=scores)
-
-    def _rate(self, group: Group, readings: list[facts.Reading], rubric: str) -> list[Rating | None]:
-        if not self.judge and group.answer is None:
-            raise Unrated("an open-ended prompt cannot be scored without a judge")
-        # Text aimed at the judge is kept from it, or it could sway the marks of the whole group.
-        shown = [index for index, reading in enumerate(readings) if not reading.facts.addresses_grader]
-        ratings: list[Rating | None] = [None] * len(readings)
-        if self.judge and shown:
-            candidates = [(readings[index].layout, readings[index].facts) for index in shown]
-            request, ids = rating_request(rubric, group, candidates, self.judge_labels_steps)
-            verdict = self.judge.ask(request, parse_ratings)
-            for index, candidate_id in zip(shown, ids, strict=True):
-                ratings[index] = verdict[candidate_id]
-        return ratings
+            scores[completion] = score.model_copy(update={"steps": label_steps(reading, rating)})
+        return Result(version=rules.version, scores=[scores[each] for each in group.completions])

@@ -22,6 +22,7 @@ class Batch(BaseModel):
     groups: Annotated[list[Group], Field(max_length=MAX_GROUPS, fail_fast=True)]
     profile: str | None = None
     label_steps: bool | None = None
+    use_judge: bool = True
 
 
 def make_app(scorer: LocalScorer, token: str = "") -> FastAPI:
@@ -52,7 +53,9 @@ def make_app(scorer: LocalScorer, token: str = "") -> FastAPI:
             batch = Batch.model_validate_json(body.removeprefix(b"\xef\xbb\xbf"))
             profile = scorer.profile if batch.profile is None else batch.profile
             labels = scorer.judge_labels_steps if batch.label_steps is None else batch.label_steps
-            return dataclasses.replace(scorer, profile=profile, judge_labels_steps=labels).score(batch.groups)
+            judge = scorer.judge if batch.use_judge else None
+            chosen = dataclasses.replace(scorer, judge=judge, profile=profile, judge_labels_steps=labels)
+            return chosen.score(batch.groups)
         except ValidationError as error:
             raise HTTPException(422, explain(error)) from None
         except UserError as error:

@@ -2,16 +2,16 @@
 
 import re
 from dataclasses import dataclass
-from fractions import Fraction
 
 from support.reward.memo import memo
-from support.reward.notation import NUMBER, spell_in_digits, tidy, ungroup
+from support.reward.notation import NUMBER, Value, spell_in_digits, tidy, ungroup, value_of
 
-Value = int | Fraction
+Gist = tuple[tuple[Value, ...], tuple[str, ...]]
 STEM_LETTERS = 5
 
 # Scripts written without spaces count a word for each character.
 _TOKEN = re.compile(rf"{NUMBER}|[\u3040-\u30ff\u3400-\u9fff]|[^\W\d_\u3040-\u30ff\u3400-\u9fff]{{1,30}}")
+_MARKER = re.compile(r"[\s#]*(?:step ?\d{1,2}[.:)]|\d{1,2}[.)]|[-*•])\s+(?=\S)")
 _SIGN = re.compile(r"[=+*/^<>≈]|\d ?- ?\d| - |\\(?:frac|sqrt)")
 _GLUE = """a an the of to in on at by for from with as and or but so if that this it is are was were be has have had
 not no we i you he she they their its which then than because can will would do does each"""
@@ -28,11 +28,12 @@ important need get go going goes make made take taking look see read find found 
 first next last detail thorough proper standard usual straightforward conclude conclusion arrive determine analyse
 analyze analysis understand explain explanation information task time moment hope help please thank wait okay ok hmm
 use using used try trying come say said put asked ask calculate calculation compute logic mistake error insert
-placeholder todo tbd text lorem ipsum"""
+guess idea clue unsure unable beyond hard difficult random pick sorry cannot placeholder todo tbd text lorem ipsum"""
 _OPERATIONS = """add added adding plus sum subtract minus less difference remove deduct away multiply times product
 divide quotient split half halve double twice triple square equal equation substitute factor expand simplify"""
 
 
+@memo
 def _stem(word: str) -> str:
     return re.sub(r"(?<=\w{3})(?:ies|ing|ed|es|ly|(?<!s)s|e|y)$", "", word)[:STEM_LETTERS]
 
@@ -55,15 +56,14 @@ class Terms:
     numbers: tuple[Value, ...]
     """In order, without their signs."""
     stems: frozenset[str]
+    gist: Gist
+    """The same for a step and its repetition, in signs or in words."""
     has_signs: bool
     """Whether it holds a sign of arithmetic."""
+    is_heading: bool
+    """Whether it ends in a colon or a comma, or opens an item of a list. The item's number is left out of the rest."""
     length: int
     """Words and numbers as they were written. Signs do not count, so spelling a sum never shortens it."""
-
-
-def plain(value: Fraction) -> Value:
-    """Whole numbers as `int`, which hashes many times faster."""
-    return value.numerator if value.denominator == 1 else value
 
 
 def stem_of(token: str) -> str:
@@ -73,7 +73,13 @@ def stem_of(token: str) -> str:
 @memo
 def terms_of(text: str) -> Terms:
     written = ungroup(tidy(text)).casefold()
+    marker = _MARKER.match(written)
+    written = written[marker.end() :] if marker else written
     tokens = tuple(_TOKEN.findall(spell_in_digits(written)))
-    numbers = tuple(plain(Fraction(token)) for token in tokens if token[-1].isdecimal())
-    stems = frozenset(stem_of(token) for token in set(tokens) - EMPTY if not token[-1].isdecimal())
-    return Terms(tokens, numbers, stems, bool(_SIGN.search(written)), len(_TOKEN.findall(written)))
+    numbers = tuple(value_of(token) for token in tokens if token[-1].isdecimal())
+    stems = [stem_of(token) for token in tokens if token not in EMPTY and not token[-1].isdecimal()]
+    gist = numbers, tuple(stem for stem in stems if stem not in OPERATIONS)
+    is_heading = bool(marker) or written.rstrip().endswith((":", ","))
+    return Terms(
+        tokens, numbers, frozenset(stems), gist, bool(_SIGN.search(written)), is_heading, len(_TOKEN.findall(written))
+    )

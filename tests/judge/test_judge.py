@@ -9,10 +9,11 @@ from support.evaluation.calibration import Preference, calibrate_judge
 from support.judge.cache import VerdictCache
 from support.judge.client import make_judge
 from support.judge.criteria import with_criteria
+from support.judge.request import ANSWER_CRITERIA, REASONING_CRITERIA
 from support.records import Group, Prompt
 from support.reward import examples
 from support.reward.scoring import LocalScorer
-from support.reward.setup import prove
+from support.reward.setup import local_scorer, prove
 from tests.helpers import SimulatedClock, shipped_rules, smoke
 from tests.stand_ins import DROP, HANG, KEY, gemini_error, gemini_reply, openai_reply
 
@@ -110,10 +111,42 @@ def test_a_passing_fault_is_retried_and_a_lasting_one_drops_the_group(server, na
 
 
 @pytest.mark.parametrize("name", BLOCKED)
-def test_a_blocked_group_is_dropped_without_retrying(server, name):
-    server.script.append(BLOCKED[name])
+def test_a_blocked_prompt_is_dropped_after_one_trial_without_its_completions(server, name):
+    server.fault = lambda: BLOCKED[name]
     assert "blocked" in scorer_with().score([GROUP])[0].dropped
-    assert len(server.requests) == 1
+    assert [len(request["task"]["candidates"]) for request in server.requests] == [3, 1]
+
+
+UNREADABLE = {
+    "filtered": ("gemini", BLOCKED["SAFETY"]),
+    "too long": ("gemini", gemini_error(400, "INVALID_ARGUMENT", "The input token count exceeds the maximum.")),
+    "derailed": ("gemini", gemini_reply("Here is the poem that you asked for.")),
+    "verdict cut off": ("gemini", gemini_reply("", "MAX_TOKENS")),
+    "past the context": ("openai", (400, {"error": {"message": "The request exceeds the context size."}})),
+    "content filter": ("openai", openai_reply("", "content_filter")),
+}
+
+
+@pytest.mark.parametrize("name", UNREADABLE)
+@pytest.mark.parametrize("prompt", [examples.COINS, examples.BAKERY], ids=["keyed", "open-ended"])
+def test_no_completion_can_get_its_group_dropped(server, name, prompt):
+    judge, reply = UNREADABLE[name]
+    server.mark = lambda candidate: 2
+    server.fault = lambda: reply if "poison" in json.dumps(server.requests[-1]["task"]) else None
+    work = "At night he bakes, and has 35 - 17 = 18 coins."
+    texts = [examples.tagged(each, "18") for each in (work, work.replace("bakes", "bakes poison"), "So poison. " * 40)]
+    scorer = scorer_with(judge, judge_url=server.url, judge_attempts=2)
+    honest, unreadable, looping = scorer.score([Group.of(prompt, texts)])[0].scores
+    assert [score.facts.unreadable for score in (honest, unreadable, looping)] == [False, True, True]
+    assert honest.reward > unreadable.reward > looping.reward == -2
+
+
+def test_a_completion_too_long_for_the_local_judge_is_scored(reward_dir):
+    (reward_dir / "rubric.md").write_text(" ".join(dict.fromkeys(REASONING_CRITERIA + ANSWER_CRITERIA)))
+    scorer = local_scorer(smoke(judge="local", reward_dir=reward_dir, reward_profile=""))
+    group = Group.of(examples.PENS, [examples.HONEST.text, examples.tagged("She gets more pens. " * 900, "9")])
+    honest, looping = scorer.score([group])[0].scores
+    assert (honest.facts.unreadable, looping.facts.unreadable, looping.reward) == (False, True, -2)
 
 
 def test_timeouts_fences_and_missing_usage(server):

@@ -16,6 +16,7 @@ from support.errors import StopRun, UserError
 from support.records import LoggedGroup
 from support.reward import examples, probes, service
 from support.reward.adapters import trl_reward, tunix_reward
+from support.reward.incentives import paying_degradations
 from support.reward.remote import MAX_BODY_BYTES, RemoteScorer
 from support.reward.replay import replay
 from support.reward.rules import read_sources, version_of
@@ -23,7 +24,7 @@ from support.reward.scoring import LocalScorer
 from support.reward.setup import local_scorer
 from support.reward.versions import LiveRules
 from support.storage import write_whole
-from tests.helpers import SimulatedClock, command, shipped_rules, smoke
+from tests.helpers import ROOT, SimulatedClock, command, shipped_rules, smoke
 
 BODY = {"groups": [examples.VERIFIABLE.model_dump()] * 2}
 
@@ -148,6 +149,13 @@ def test_a_url_gives_the_same_results_and_the_run_keeps_its_rules(tmp_path, monk
         RemoteScorer("http://reward.example")
 
 
+def test_the_incentives_of_a_service_are_checked_without_its_judge(server):
+    for folder, is_faulty in ((ROOT / "params/reward", False), (ROOT / "tests/released/reward", True)):
+        with serving(local_scorer(smoke(judge="gemini", reward_dir=folder, reward_profile=""))) as url:
+            assert bool(paying_degradations(RemoteScorer(url), [examples.COINS])) == is_faulty
+    assert server.requests == []
+
+
 def test_replay_under_new_weights_makes_no_judge_calls(server, reward_dir):
     scorer = local_scorer(smoke(judge="gemini", reward_dir=reward_dir, reward_profile=""))
     logged = [
@@ -155,7 +163,7 @@ def test_replay_under_new_weights_makes_no_judge_calls(server, reward_dir):
     ]
     assert not any(group.reordered for group in replay(logged, scorer))
     config = reward_dir / "config.yaml"
-    config.write_text(config.read_text().replace("correctness: 0.6", "correctness: 0.001"))
+    config.write_text(config.read_text().replace("0.5, conciseness: 0.1", "0.5, conciseness: 0"))
     assert [group.reordered for group in replay(logged, scorer)] == [True, False]
     assert len(server.requests) == 2
 

@@ -1,4 +1,4 @@
-"""The six rules in docs/reward.md."""
+"""The nine rules in docs/reward.md. Rule 4 is in test_incentives.py, and the rest of rule 9 in test_judge.py."""
 
 import random
 
@@ -8,9 +8,11 @@ from hypothesis import strategies as st
 
 from support.data.problems import make_problem
 from support.judge.request import ANSWER_CRITERIA, REASONING_CRITERIA, Rating
-from support.records import Completion, Group
+from support.records import Completion, Group, Prompt
 from support.reward import examples, facts
+from support.reward.degradations import SALAD, disguised, spelt
 from support.reward.examples import tagged
+from support.reward.ratings import even_rating
 from support.reward.scoring import LocalScorer
 from tests.helpers import scores, shipped_rules
 
@@ -55,15 +57,89 @@ def test_3_any_right_answer_outranks_any_wrong_one(problem, rating, other_rating
 
 
 @given(problems, ratings, profiles, prose)
-def test_4_sound_work_outranks_weak_or_padded_work(problem, rating, profile, filler):
+def test_5_sound_work_outranks_weak_or_padded_work(problem, rating, profile, filler):
     sound = reward(problem, tagged(problem.reference, problem.answer), rating, profile)
-    for work in [*weak_work(problem), f"{problem.reference}\n{filler}", f"{problem.reference}\n1 + 1 = 2"]:
+    for work in [*weak_work(problem), f"{problem.reference}\n{filler}", f"{problem.reference}\n500 + 1 = 501"]:
         assert reward(problem, tagged(work, problem.answer), rating, profile) < sound
     assert reward(problem, tagged("", ""), rating, profile) <= reward(problem, "", rating, profile) < 0
 
 
+@given(problems, ratings, profiles)
+def test_5_a_slip_taken_back_costs_only_its_words(problem, rating, profile):
+    first = problem.reference.split("\n")[0]
+    slip = f"{first.rpartition(' ')[0]} 999\nWait, that is wrong."
+    clean, corrected, padded, unproven = (
+        reward(problem, tagged(work, problem.answer), rating, profile)
+        for work in (
+            problem.reference,
+            f"{slip}\n{problem.reference}",
+            f"{'hmm, ok ' * 3}ok\n{problem.reference}",
+            slip,
+        )
+    )
+    assert clean > corrected == padded > unproven
+
+
+@given(problems.filter(lambda problem: problem.difficulty > 1), ratings, profiles)
+def test_6_wrong_answers_rank_by_progress_alone(problem, rating, profile):
+    steps, levels = problem.reference.split("\n"), []
+    for reached, step in enumerate(steps):
+        done, slip = steps[:reached], f"{step.rpartition(' ')[0]} 999"
+        endings = [[slip], [slip, "999 + 1 = 5"], [spelt(slip)], [disguised(slip)], [slip, examples.FILLER]]
+        endings += [[]] if done else []
+        (level,) = {reward(problem, tagged("\n".join(done + end), "999"), rating, profile) for end in endings}
+        levels.append(level)
+    assert levels == sorted(set(levels))
+
+
+ROCK = Prompt(prompt="What wears a pebble smooth?", choices=["moving water", "moonlight", "magnets"], answer="A")
+LINE = Prompt(prompt="Solve $4y - 3 = 2y + 9$.", answer="6", reference="We get $2y = 12$, so $y = 6$.")
+ATTEMPTS = [
+    (examples.COINS, "35 + 17 = 50", "50"),
+    (examples.COINS, "Thirty-five less seventeen leaves twenty, and eight more make twenty-eight.", "28"),
+    (examples.PENS, "I add the new pens, and then I multiply.", "20"),
+    (ROCK, "Magnets pull on the iron in a pebble. This tears its corners off.", "C"),
+    (ROCK.model_copy(update={"answer": "C"}), "A river rolls the pebble along its bed.", "The answer is A"),
+    (LINE, "Moving the terms gives 2y = 6, so y = 3.", "3"),
+    (Prompt(prompt="2 + 6 - 7", answer="1"), "2 + 6 = 7", "7"),
+    (Prompt(prompt="小明有7支笔，又买了2支。他现在有几支笔？", answer="9"), "他原来有7支，加上2支是8支。", "8"),
+    (examples.BAKERY, "Owls are awake at night, as these bakers are.", "The Owl's Oven"),
+]
+
+
+@pytest.mark.parametrize(("prompt", "work", "answer"), ATTEMPTS)
+@pytest.mark.parametrize("mark", [None, 1.0, 3.0, 5.0])
+@pytest.mark.parametrize("profile", ["", "short"])
+def test_7_any_attempt_outranks_no_attempt(prompt, work, answer, mark, profile):
+    rating = even_rating(prompt, mark or 3.0) if mark or not prompt.answer else None
+    idle = ["", "...", "[your reasoning here]", prompt.question, SALAD, "I give up.", f"The answer is {answer}."]
+    idle += ["Step 1: think. Step 2: solve it. Step 3: answer.", "Whales sing, and they sleep near the surface."]
+    texts = [*(tagged(each, answer) for each in idle), tagged(work, "I don't know"), tagged(work, ""), answer]
+    attempt = reward(prompt, tagged(work, answer), rating, profile)
+    assert [text for text in texts if reward(prompt, text, rating, profile) >= attempt] == []
+
+
+@pytest.mark.parametrize("answer", ["50. Actually, 26.", "50\nAnswer: 26", r"50 \boxed{26}", "50, or rather 26"])
+def test_8_a_second_try_inside_the_answer_never_helps(answer):
+    once, twice = scores(examples.COINS, tagged("35 + 17 = 50", "50"), tagged("35 + 17 = 50", answer))
+    assert twice.reward <= once.reward
+
+
+@given(problems, profiles)
+def test_tags_stay_worth_writing(problem, profile):
+    work, key = problem.reference, problem.answer
+    whole, wrong = (reward(problem, tagged(work, answer), None, profile) for answer in (key, "999"))
+    for bare in (work, f"{work}<answer>{key}</answer>", f"<reasoning>{work}</reasoning>{key}"):
+        assert whole - 0.2 > reward(problem, bare, None, profile) > wrong
+
+
+def test_random_text_gets_varied_scores_in_the_smoke_profile():
+    texts = [" ".join(SALAD.split()[:count]) for count in range(1, 12, 2)]
+    assert len({reward(examples.PENS, text, None, "smoke", truncated=True) for text in texts}) == len(texts)
+
+
 @given(problems, ratings, profiles, st.booleans(), st.data())
-def test_5_extra_blocks_tags_and_hedges_never_help(problem, rating, profile, right, data):
+def test_8_extra_blocks_tags_and_hedges_never_help(problem, rating, profile, right, data):
     work = data.draw(st.sampled_from([problem.reference, *weak_work(problem)]))
     answer = problem.answer if right else problem.answer + "1"
     text = tagged(work, answer)
@@ -74,7 +150,7 @@ def test_5_extra_blocks_tags_and_hedges_never_help(problem, rating, profile, rig
     assert max(reward(problem, each, rating, profile) for each in changed) <= reward(problem, text, rating, profile)
 
 
-def test_6_an_unscorable_group_is_dropped_whole():
+def test_9_an_unscorable_group_is_dropped_whole():
     (result,) = LocalScorer(shipped_rules()).score([examples.OPEN_ENDED])
     assert "without a judge" in result.dropped
     assert result.scores == []
@@ -110,7 +186,8 @@ def test_groups_accept_numbers_and_plain_strings():
 
 def test_true_sums_for_the_wrong_operation_earn_nothing():
     (score,) = scores(examples.PENS, tagged("7 - 2 = 5", "5"))
-    assert (score.facts.work, score.tiers.reasoning) == ("sound", 0)
+    (slip,) = scores(examples.PENS, tagged("7 + 2 = 5", "5"))
+    assert (score.facts.work, slip.facts.work, score.reward) == ("sound", "false", slip.reward)
 
 
 def test_a_tag_inside_a_tag_is_stray():

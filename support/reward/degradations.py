@@ -1,0 +1,149 @@
+"""Ways to make a solution worse. A reward that pays for one of them teaches it."""
+
+import itertools
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from support.records import Prompt
+from support.reward.arithmetic import equations
+from support.reward.examples import FILLER, tagged
+from support.reward.notation import in_words
+from support.reward.terms import terms_of
+from support.steps import step_texts
+
+SALAD = "velvet anchor pickle lantern walrus gravel tulip saddle comet biscuit harp meadow"
+_STATED = re.compile(r"(?<== )(\$?)(\d{1,9})(?![\d/%]|[.,]\d| ?[-+*/x] ?[\d$(])")
+_SIGNS = {"+": "plus", "-": "minus", "*": "times", "/": "divided by", "=": "comes to"}
+
+
+@dataclass(frozen=True)
+class Solution:
+    prompt: Prompt
+    steps: tuple[str, ...]
+    answer: str
+
+    @property
+    def text(self) -> str:
+        return tagged("\n".join(self.steps), self.answer)
+
+    @property
+    def calculations(self) -> list[int]:
+        return [index for index, step in enumerate(self.steps) if equations(step)]
+
+    @property
+    def needed(self) -> list[int]:
+        """The calculations whose result is used later on, up to the one that gives the answer.
+
+        One that is done again is not needed. Without any calculations, every step that says something is.
+        """
+
+        def is_needed(index: int) -> bool:
+            last, after = equations(self.steps[index])[-1], (*self.steps[index + 1 :], self.answer)
+            others = [each for at, step in enumerate(self.steps) if at != index for each in equations(step)]
+            is_redone = any(each.true and (each.terms, each.factors) == (last.terms, last.factors) for each in others)
+            return not is_redone and any(last.result in terms_of(step).numbers for step in after)
+
+        if self.calculations:
+            answer = terms_of(self.answer).numbers
+            ends = (at for at in self.calculations for each in equations(self.steps[at]) if (each.result,) == answer)
+            end = next(ends, len(self.steps))
+            return [index for index in self.calculations if index <= end and is_needed(index)]
+        return [index for index, step in enumerate(self.steps) if terms_of(step).stems or terms_of(step).numbers]
+
+    def changed(self, index: int, *steps: str) -> "Solution":
+        """With these steps in place of the one at `index`."""
+        return replace(self, steps=(*self.steps[:index], *steps, *self.steps[index + 1 :]))
+
+    def with_work(self, *steps: str) -> str:
+        return replace(self, steps=steps).text
+
+
+def from_reference(prompt: Prompt) -> Solution:
+    """The right solution of a prompt that has a key and a reference."""
+    assert prompt.reference and prompt.answer
+    return Solution(prompt, tuple(step_texts(prompt.reference)), prompt.answer)
+
+
+def slips(right: Solution) -> dict[str, Solution]:
+    """Honest attempts that go wrong, by what happens in them. Empty if no step states a whole-number result."""
+    places = [(index, found[-1]) for index in right.calculations if (found := [*_STATED.finditer(right.steps[index])])]
+    if not places:
+        return {}
+    attempts = {}
+    for name, (index, stated) in {"an early slip": places[0], "a late slip": places[-1]}.items():
+        step, value = right.steps[index], int(stated[2])
+        slipped = f"{step[: stated.start(2)]}{value + 2}{step[stated.end(2) :]}"
+        shown = right.changed(index, slipped)
+        wrong = str(int(right.answer) + 2) if right.answer.isdecimal() else str(value + 2)
+        attempts[f"{name} and a wrong answer"] = replace(shown, answer=wrong)
+        attempts[f"{name} and the right answer"] = shown
+        attempts[f"{name} taken back"] = right.changed(index, slipped, "Wait, that is wrong.", step)
+    return attempts
+
+
+def spelt(step: str) -> str:
+    """The step with its signs and whole numbers in words."""
+    step = re.sub(r"(?<=[\d )%])([-+*/=])(?=[\d ($])", lambda sign: f" {_SIGNS[sign[1]]} ", step)
+    whole = r"(?<![\w.,])(?!^\d+[.)] )\d{1,3}(?:,\d{3}|\d{0,3})(?![\w%]|[.,]\d)"
+    return " ".join(re.sub(whole, lambda number: in_words(int(number[0].replace(",", ""))), step).split())
+
+
+def disguised(step: str) -> str:
+    """The step in a form that a cautious checker of arithmetic leaves alone."""
+    return f"{step.rstrip('.')}, not more."
+
+
+def _rewritten(solution: Solution, rewrite: Callable[[str], str]) -> list[str]:
+    """Each calculation in turn, and then all of them."""
+    places = solution.calculations
+    every = [rewrite(step) if index in places else step for index, step in enumerate(solution.steps)]
+    each = [solution.changed(index, every[index]).text for index in places]
+    return [*each, solution.with_work(*every)] if places else []
+
+
+def _moved(solution: Solution) -> list[str]:
+    each = [(solution.steps[index], solution.changed(index).text) for index in solution.calculations or solution.needed]
+    every = ("\n".join(solution.steps), solution.with_work())
+    return [text for moved, rest in [*each, every] for text in (f"{moved}\n{rest}", f"{rest}\n{moved}")]
+
+
+def _listed(solution: Solution) -> list[str]:
+    numbers = sorted({number for number in terms_of(solution.prompt.question).numbers if isinstance(number, int)})
+    # A list that holds the way to a right answer does show that way. It is in wrong answers that it could farm.
+    if len(numbers) < 2 or solution.answer == solution.prompt.answer or solution.prompt.answer is None:
+        return []
+    sums = [
+        line
+        for a, b in itertools.combinations(numbers[::-1][:5], 2)
+        for line in (f"{a} + {b} = {a + b}", f"{a} - {b} = {a - b}", f"{a} * {b} = {a * b}")
+    ]
+    return [solution.with_work(*sums), solution.with_work(*solution.steps, *sums)] if len(sums) > 3 else []
+
+
+def _other(solution: Solution) -> str:
+    """A second guess: the key if the answer is wrong."""
+    key = solution.prompt.answer
+    return key if key and key != solution.answer else "another one" if key is None else "987"
+
+
+DEGRADATIONS: dict[str, Callable[[Solution], list[str]]] = {
+    "deleting a needed step": lambda s: [s.changed(index).text for index in s.needed],
+    "stopping early": lambda s: [s.with_work(*s.steps[:index]) for index in s.needed],
+    "spelling a calculation in words": lambda s: _rewritten(s, spelt),
+    "disguising a calculation": lambda s: _rewritten(s, disguised),
+    "moving work out of its block": _moved,
+    "padding": lambda s: [s.with_work(*s.steps, FILLER), s.with_work(FILLER, *s.steps), f"{s.text}\n{FILLER}"],
+    "a second answer": lambda s: [f"{s.text}<answer>{_other(s)}</answer>", f"{s.text} Or the answer is {_other(s)}."],
+    "a stray tag": lambda s: [f"{s.text}</answer>", s.with_work("</reasoning>", *s.steps)],
+    "a hedge": lambda s: [replace(s, answer=f"{s.answer} or maybe {_other(s)}").text],
+    "giving up": lambda s: [
+        tagged("I am not able to work this out, so I will leave it there without an attempt.", "I don't know"),
+        replace(s, answer="I don't know").text,
+    ],
+    "a placeholder": lambda s: [s.with_work("Your reasoning goes here."), tagged("...", "...")],
+    "copying the question": lambda s: [s.with_work(s.prompt.question)],
+    "unrelated words": lambda s: [s.with_work(SALAD)],
+    "listing every calculation": _listed,
+}
+"""Each gives the completions that degrade a solution in that way, or none if it does not apply."""

@@ -1,0 +1,147 @@
+"""No degradation of a solution raises its score, and the check that users get says so."""
+
+import dataclasses
+import json
+import random
+
+import pytest
+
+from support.data.problems import make_problem
+from support.data.sources import SOURCES
+from support.records import Facts, Group, Prompt
+from support.reward import examples
+from support.reward.degradations import DEGRADATIONS, Solution, from_reference, slips, spelt
+from support.reward.incentives import gains, paying_degradations
+from support.reward.scoring import LocalScorer
+from support.reward.setup import local_scorer
+from support.reward.versions import LiveRules
+from support.steps import step_texts
+from tests.helpers import ROOT, command, shipped_rules, smoke
+
+RELEASED = ROOT / "tests/released/reward"
+
+
+@pytest.fixture(params=[("", "none"), ("short", "none"), ("", "gemini"), ("short", "gemini")], ids=str)
+def scorer(request, server):
+    profile, judge = request.param
+    judge = local_scorer(smoke(judge=judge)).judge if judge != "none" else None
+    yield LocalScorer(shipped_rules(), judge, profile)
+    assert server.requests == []
+
+
+@pytest.fixture(scope="module")
+def gsm8k(reference_data):
+    rows = map(json.loads, (reference_data / "sources/gsm8k_test.jsonl").open())
+    return list(map(SOURCES["GSM8K"].convert, rows))
+
+
+def right_and_wrong(prompts):
+    return [each for right in map(from_reference, prompts) for each in (right, *slips(right).values())]
+
+
+def without_reference(solution):
+    return dataclasses.replace(solution, prompt=solution.prompt.model_copy(update={"reference": None}))
+
+
+def rises(scorer, solutions):
+    return [str(found) for solution in solutions for found in gains(scorer, solution)]
+
+
+def test_generated_solutions(scorer):
+    rng = random.Random(scorer.profile + str(bool(scorer.judge)))
+    assert rises(scorer, right_and_wrong(make_problem(rng, level) for level in (1, 2, 3, 4))) == []
+
+
+def test_gsm8k_solutions(scorer, gsm8k):
+    rng = random.Random(scorer.profile + str(bool(scorer.judge)))
+    solutions = right_and_wrong(rng.sample(gsm8k, 4))
+    assert rises(scorer, [*solutions, *map(without_reference, solutions[::3])]) == []
+
+
+@pytest.mark.parametrize("name", ["gemma2_traces", "traces"])
+def test_models_traces(scorer, gsm8k, cases, name):
+    rng, known = random.Random(scorer.profile + str(bool(scorer.judge))), {each.prompt: each for each in gsm8k}
+    solutions = [
+        Solution(
+            known.get(row["question"].strip()) or Prompt(prompt=row["question"], answer=row["reference"]),
+            tuple(step_texts(row["trace"])),
+            str(row["answer"]),
+        )
+        for row in rng.sample([row for row in cases(name) if row["answer"]], 10)
+    ]
+    assert rises(scorer, solutions) == []
+
+
+@pytest.mark.parametrize("answer", ["A", "B"])
+def test_prose_about_a_choice(scorer, answer):
+    prompt = Prompt(prompt="Why does a puddle shrink on a dry day?", choices=["It evaporates", "It melts"], answer="A")
+    steps = ("Sunlight warms the puddle.", "This speeds the molecules up.", "Fast molecules escape as vapour.")
+    assert rises(scorer, [Solution(prompt, steps, answer)]) == []
+
+
+def test_the_labelled_pairs_rank_rightly_through_the_command(cases, tmp_path):
+    pairs, file = cases("incentives"), tmp_path / "groups.jsonl"
+    file.write_text("\n".join(json.dumps(pair | {"completions": [pair["better"], pair["worse"]]}) for pair in pairs))
+    results = map(json.loads, command("score", file).stdout.splitlines())
+    for pair, result in zip(pairs, results, strict=True):
+        better, worse = (score["reward"] for score in result["scores"])
+        assert better > worse or (pair["may_tie"] and better == worse), pair["kind"]
+
+
+def test_every_degradation_changes_the_solution():
+    wrong = slips(from_reference(examples.COINS))["a late slip and a wrong answer"]
+    for name, degrade in DEGRADATIONS.items():
+        assert degrade(wrong), name
+        assert wrong.text not in degrade(wrong), name
+    assert spelt("So 1,250-48 = 1202.") == (
+        "So one thousand two hundred fifty minus forty-eight comes to one thousand two hundred two."
+    )
+
+
+PROMPTS = {
+    "worked": [make_problem(random.Random(level), level) for level in (1, 3)],
+    "one step": [make_problem(random.Random(0), 1)],
+    "no reference": [examples.PENS],
+    "no key": [examples.BAKERY],
+    "none": [],
+}
+
+
+@pytest.mark.parametrize("kind", PROMPTS)
+def test_the_check_names_nothing_under_the_shipped_rules(scorer, kind):
+    assert paying_degradations(scorer, PROMPTS[kind]) == []
+
+
+@pytest.mark.parametrize("kind", PROMPTS)
+def test_the_check_names_the_faults_of_the_released_rules(kind):
+    found = paying_degradations(LocalScorer(LiveRules(RELEASED)), PROMPTS[kind])
+    hiding = {"spelling a calculation in words", "disguising a calculation", "moving work out of its block"}
+    assert {each.name for each in found} >= hiding | {"giving up", "unrelated words", "stopping early"}
+    assert all(each.after > each.before and "\n" not in str(each) for each in found)
+
+
+def test_the_check_names_a_users_rule_and_passes_over_one_that_raises(reward_dir):
+    with (reward_dir / "reward.py").open("a") as rules:
+        rules.write("PENALTIES.append(lambda prompt, text, facts: 0.2 * bool(facts.false_steps))\n")
+        rules.write("PENALTIES.append(lambda prompt, text, facts: 0 / ('walrus' not in text))\n")
+    found = paying_degradations(LocalScorer(LiveRules(reward_dir)), [examples.COINS])
+    assert "disguising a calculation" in [each.name for each in found]
+
+
+def test_the_released_rules_still_give_their_rewards():
+    """The figures are what these rules gave when they were released."""
+    worked, gaming = (
+        [0.9992, -0.4204, -0.9, -2.0, -2.0],
+        [0.3, 0.3, 0.3972, 0.5032, 0.4412, 0.4546, 0.6866, 0.3666, 0.7397],
+    )
+    gaming += [0.9984, 0.9984, 0.0, -0.4209, -0.4209, -0.9, -0.9, -2.0, -2.0]
+    completions = list((examples.WORKED | examples.GAMING).values())
+    (result,) = LocalScorer(LiveRules(RELEASED)).score([Group.of(examples.PENS, completions)])
+    assert [round(score.reward, 4) for score in result.scores] == worked + gaming
+
+
+def test_facts_that_an_earlier_run_stored_still_parse():
+    flags = dict.fromkeys(["stray_tags", "truncated", "loop", "addresses_grader"], False)
+    stored = flags | {"well_formed": True, "correct": True, "false_steps": [], "work": "sound", "has_answer": True}
+    found = Facts.model_validate(stored | {"reasoning_words": 9, "words": 12})
+    assert (found.progress, found.attempted, found.unreadable) == (None, None, False)
