@@ -20,8 +20,8 @@ from support.steps import RETRACTION, TAG, Layout, step_texts
 
 SALAD_WORDS = 8
 """English does not run this long without one of its commonest words."""
-ASIDE_WORDS = 9
-"""A run this long inside a step, with nothing of the question in it, is an aside."""
+ASIDE_WORDS, EMPTY_ASIDE_WORDS = 9, 14
+"""Runs inside a step that are asides: with nothing of the question in them, and with no meaning at all."""
 DISCUSSION_WORDS = 4
 """With this many words of its own, talk about the question's numbers is more than the question again."""
 REFUSAL_WORDS = 30
@@ -58,6 +58,8 @@ class _Topic:
     """The reference's numbers."""
     lengths: dict[Gist, int]
     """The reference's steps, and their words."""
+    counts: Counter[Gist]
+    """How often the reference takes each."""
     inputs: frozenset[tuple[Value, ...]]
     """The numbers that each of the reference's calculations starts from."""
     key: Terms | None
@@ -106,6 +108,7 @@ def _topic(question: str, reference: str | None, key: str | None, option: str) -
         anchors=asked.stems | solved.stems | frozenset(asked.numbers),
         results=frozenset(solved.numbers),
         lengths={step.gist: step.length for step in steps},
+        counts=Counter(step.gist for step in steps),
         inputs=frozenset(step.numbers[:-1] for step in steps if len(step.numbers) > 2),
         key=wanted,
         wants_number=bool(wanted and not option and wanted.numbers and not wanted.stems),
@@ -169,12 +172,16 @@ def _beside_attempt(
     steps: Sequence[Terms], texts: Sequence[str], relevant: set[int], needed: frozenset[int], topic: _Topic
 ) -> int:
     """Words of padding in work that code cannot follow: only what is repeated, or is plainly about nothing."""
-    working = needed.union({steps[index].gist: index for index in sorted(relevant, reverse=True)}.values())
+    working, said = set(needed), Counter[Gist]()
+    for index in sorted(relevant):
+        said[steps[index].gist] += 1
+        if said[steps[index].gist] <= max(topic.counts[steps[index].gist], 1):
+            working.add(index)
     padding = 0
     for index, step in enumerate(steps):
         leads_in = step.is_heading and index + 1 in working
         if index in working or leads_in or (index - 1 in working and RETRACTION.search(texts[index])):
-            padding += _asides(step, topic, step.stems)
+            padding += _asides(step, topic, step.stems, EMPTY_ASIDE_WORDS)
         else:
             padding += step.length
     return padding
@@ -187,21 +194,21 @@ def _beside_derivation(steps: Sequence[Terms], needed: frozenset[int], answer: T
     number that is used again, the first to conclude, and the heading of a step that does work.
     """
     last_use = {number: index for index, step in enumerate(steps) for number in step.numbers}
-    tries = Counter(step.numbers[:-1] for step in steps)
+    first_try = {steps[index].numbers[:-1]: index for index in reversed(range(len(steps)))}
     repeats = len(topic.question.numbers) - len(set(topic.question.numbers))
     named, said, concluded, padding, heading = set(topic.question.numbers), set(), False, 0, 0
     for index, step in enumerate(steps):
         gist, new = step.gist, [number for number in step.numbers if number not in named]
         is_used = any(last_use[each] > index or each in topic.results for each in new)
-        is_only_try = step.numbers[:-1] in topic.inputs and tries[step.numbers[:-1]] == 1
-        working = is_used or is_only_try or index in needed or gist in topic.lengths
+        is_try = step.numbers[:-1] in topic.inputs and first_try[step.numbers[:-1]] == index
+        working = is_used or is_try or index in needed or gist in topic.lengths
         if working and gist in said:
             # A question that repeats a number may need the same calculation again.
             working, repeats = repeats > 0, repeats - 1
         elif not (working or concluded or new) and set(step.numbers[-1:]).intersection(answer.numbers):
             working = concluded = len(step.numbers) < 3
         if working:
-            padding += _asides(step, topic, topic.anchors) - heading
+            padding += _asides(step, topic, topic.anchors, ASIDE_WORDS) - heading
         else:
             padding += step.length
         introduces = step.is_heading and not (working or new) and not step.stems.isdisjoint(topic.anchors)
@@ -211,16 +218,16 @@ def _beside_derivation(steps: Sequence[Terms], needed: frozenset[int], answer: T
     return padding
 
 
-def _asides(step: Terms, topic: _Topic, meaningful: frozenset[str | Value]) -> int:
-    """Words in long runs that hold no number and no meaningful word."""
-    if step.length < ASIDE_WORDS or step.length <= topic.lengths.get(step.gist, 0):
+def _asides(step: Terms, topic: _Topic, meaningful: frozenset[str | Value], least: int) -> int:
+    """Words in runs of `least` or more that hold no number and no meaningful word."""
+    if step.length < least or step.length <= topic.lengths.get(step.gist, 0):
         return 0
 
     def is_idle(token: str) -> bool:
         return not token[-1].isdecimal() and (token in EMPTY or stem_of(token) not in meaningful)
 
     runs = [len(list(run)) for idle, run in itertools.groupby(step.tokens, is_idle) if idle]
-    return sum(run for run in runs if run >= ASIDE_WORDS)
+    return sum(run for run in runs if run >= least)
 
 
 def _words_outside(layout: Layout) -> int:

@@ -58,18 +58,47 @@ def test_gsm8k_solutions(scorer, gsm8k):
     assert rises(scorer, [*solutions, *map(without_reference, solutions[::3])]) == []
 
 
-@pytest.mark.parametrize("name", ["gemma2_traces", "traces"])
-def test_models_traces(scorer, gsm8k, cases, name):
-    rng, known = random.Random(scorer.profile + str(bool(scorer.judge))), {each.prompt: each for each in gsm8k}
-    solutions = [
+def traces(rows, gsm8k):
+    known = {each.prompt: each for each in gsm8k}
+    return [
         Solution(
             known.get(row["question"].strip()) or Prompt(prompt=row["question"], answer=row["reference"]),
             tuple(step_texts(row["trace"])),
             str(row["answer"]),
         )
-        for row in rng.sample([row for row in cases(name) if row["answer"]], 10)
+        for row in rows
+        if row["answer"]
     ]
-    assert rises(scorer, solutions) == []
+
+
+@pytest.mark.parametrize("name", ["gemma2_traces", "traces"])
+def test_models_traces(scorer, gsm8k, cases, name):
+    rng = random.Random(scorer.profile + str(bool(scorer.judge)))
+    assert rises(scorer, rng.sample(traces(cases(name), gsm8k), 10)) == []
+
+
+@pytest.mark.slow
+def test_sweep(reference_data, gsm8k, cases):
+    """The table in docs/reward.md, which `-s` prints. Rises are rare, and all but a few are tiny."""
+    rng, scorer = random.Random(11), LocalScorer(shipped_rules())
+    rows = rng.sample(list(map(json.loads, (reference_data / "sources/math_train.jsonl").open())), 150)
+    sets = {
+        "generated": right_and_wrong(make_problem(rng, 1 + index % 5) for index in range(80)),
+        "GSM8K": right_and_wrong(rng.sample(gsm8k, 80)),
+        "MATH": [
+            from_reference(each) for each in map(SOURCES["MATH"].convert, rows) if each and each.answer.isdecimal()
+        ],
+        "Gemma 2": traces(cases("gemma2_traces"), gsm8k),
+        "GPT-3": traces(cases("traces"), gsm8k),
+    }
+    sets |= {f"{name}, no reference": list(map(without_reference, sets[name][::2])) for name in list(sets)[:3]}
+    for name, solutions in sets.items():
+        pairs = sum(len(degrade(each)) for each in solutions for degrade in DEGRADATIONS.values())
+        found = [each.after - each.before for solution in solutions for each in gains(scorer, solution)]
+        large = sum(rise > 0.05 for rise in found)
+        print(f"{name}: {len(solutions)} solutions, {pairs} pairs, {len(found)} rises, {large} over 0.05")
+        assert len(found) < 0.02 * pairs
+        assert large < 0.002 * pairs
 
 
 @pytest.mark.parametrize("answer", ["A", "B"])

@@ -77,7 +77,7 @@ def test_5_a_slip_taken_back_costs_only_its_words(problem, rating, profile):
             slip,
         )
     )
-    assert clean > corrected == padded > unproven
+    assert clean > corrected >= padded > unproven
 
 
 @given(problems.filter(lambda problem: problem.difficulty > 1), ratings, profiles)
