@@ -63,7 +63,10 @@ def run(profile: Profile = "laptop", sets: Sets = None, out: Out = None) -> None
 @app.command()
 def settings(profile: Profile = "laptop", sets: Sets = None, out: Out = None) -> None:
     """Check the settings that `run` would use, and print them all."""
-    print(load_settings(*_run_options(profile, sets, out)).model_dump_json(indent=1))
+    from support.run_folder import kept_settings
+
+    profile, overrides = _run_options(profile, sets, out)
+    print(load_settings(profile, overrides | kept_settings(profile, overrides)).model_dump_json(indent=1))
 
 
 @app.command()

@@ -12,7 +12,7 @@ from support.errors import UserError
 from support.evaluation.plots import STYLE
 from support.hosts import load_secrets
 from support.quiet import quieten
-from support.run_folder import RunFolder, read_manifest
+from support.run_folder import RunFolder, kept_settings, read_manifest
 from support.settings import load_settings
 
 _INJECTED = "# Parameters\n"
@@ -58,7 +58,9 @@ def begin(namespace: dict[str, Any]) -> RunFolder:
     profile = str(given.pop("profile") or "laptop")
     earlier = read_manifest(load_settings(profile, {"run_dir": given["run_dir"]}).folder) or {}
     inherited = earlier.get("overrides", {}) if earlier.get("settings", {}).get("profile") == profile else {}
-    run = RunFolder.open(load_settings(profile, inherited | given))
-    shown = {name: getattr(run.settings, name) for name in ["profile", *given, *inherited]} | {"run_dir": run.path}
+    kept = kept_settings(profile, inherited | given)
+    run = RunFolder.open(load_settings(profile, inherited | given | kept))
+    shown = {name: getattr(run.settings, name) for name in ["profile", *given, *inherited, *kept]}
+    shown["run_dir"] = run.path
     display(pd.Series(shown, name="in force").astype(str).to_frame())
     return run

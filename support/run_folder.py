@@ -5,7 +5,7 @@ import importlib.metadata
 import json
 import os
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +14,10 @@ import filelock
 from support.errors import UserError
 from support.records import LoggedGroup, Prompt
 from support.run_copy import claim, copy_run
-from support.settings import DataSettings, Settings, TrainingSettings, load_settings
+from support.settings import DataSettings, Settings, TrainingSettings, load_settings, named_in_file
 from support.storage import refuse_newer, write_whole
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 LOGS = ("rollouts.jsonl", "metrics.jsonl")
 FIXED_SETTINGS = [*DataSettings.model_fields, *TrainingSettings.model_fields]
 _PACKAGES = ("show-your-work", "google-tunix", "jax", "flax", "qwix", "optax", "orbax-checkpoint", "math-verify")
@@ -35,7 +35,39 @@ def read_manifest(path: Path) -> dict[str, Any] | None:
     if version is None:
         raise UserError(f"{file} is not the manifest of a Show Your Work run. Choose another run folder.")
     refuse_newer(path, version, FORMAT_VERSION)
-    return manifest
+    return _from_version_1(manifest) if version == 1 else manifest
+
+
+def _from_version_1(manifest: dict[str, Any]) -> dict[str, Any]:
+    """`late_clip` is no longer a setting. The value that the run had stays on record."""
+    manifest.get("overrides", {}).pop("late_clip", None)
+    if "late_clip" in manifest["settings"]:
+        manifest["retired_settings"] = {"late_clip": manifest["settings"].pop("late_clip")}
+    return manifest | {"format_version": FORMAT_VERSION}
+
+
+def kept_settings(profile: str, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """The fixed settings that a started run took from its profile, and that the profile has changed since.
+
+    The run keeps them. What the user names, in `overrides` or in a file of their own, is not
+    among them, so that asking for a change is still refused.
+    """
+    settings = load_settings(profile, overrides)
+    run = _stored_run(settings)
+    if not run or not run.saved_steps or run.settings.profile != profile:
+        return {}
+    named = {name for name, value in overrides.items() if value is not None} | set(named_in_file(profile))
+    before, now = run.settings.model_dump(mode="json"), settings.model_dump(mode="json")
+    inherited = (name for name in FIXED_SETTINGS if name not in named | set(run.manifest.get("overrides", {})))
+    return {name: before[name] for name in inherited if before[name] != now[name]}
+
+
+def _stored_run(settings: Settings) -> "RunFolder | None":
+    """The run that these settings go on from: in their own folder, else in the backup, else in `continue_from`."""
+    for place in filter(None, (settings.folder, settings.backup_dir)):
+        if read_manifest(Path(place).expanduser()):
+            return RunFolder.read(Path(place).expanduser())
+    return _find_run(Path(settings.continue_from).expanduser()) if settings.continue_from else None
 
 
 class RunFolder:
@@ -72,10 +104,13 @@ class RunFolder:
         if not read_manifest(self.path):
             self._create()
         manifest, now = self.manifest, self.settings.model_dump(mode="json")
-        if self.has_started:
-            self._refuse_changes(manifest["settings"], now)
         profile = load_settings(self.settings.profile).model_dump(mode="json")
         overrides = {name: value for name, value in now.items() if value != profile[name]}
+        if self.has_started:
+            self._refuse_changes(manifest["settings"], now)
+            # A fixed setting does not become the user's choice because its profile has moved on.
+            overrides = {name: value for name, value in overrides.items() if name not in FIXED_SETTINGS}
+            overrides |= {name: now[name] for name in manifest.get("overrides", {}) if name in FIXED_SETTINGS}
         packages = {name: importlib.metadata.version(name) for name in _PACKAGES}
         self._write_manifest(manifest | {"settings": now, "overrides": overrides, "packages": packages})
 
@@ -89,12 +124,8 @@ class RunFolder:
 
     def _create(self) -> None:
         claim(self.path)
-        backup = Path(self.settings.backup_dir).expanduser()
-        if self.settings.backup_dir and read_manifest(backup):
-            source = RunFolder.read(backup)
-        elif self.settings.continue_from:
-            source = _find_run(Path(self.settings.continue_from).expanduser())
-        else:
+        source = _stored_run(self.settings)
+        if not source:
             identity = {"program": "show-your-work", "format_version": FORMAT_VERSION, "id": uuid.uuid4().hex}
             self._write_manifest(identity | {"settings": {}})
             return

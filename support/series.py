@@ -12,7 +12,7 @@ import papermill
 from support import assets
 from support.clock import STARTED_AT
 from support.errors import StopRun, UserError
-from support.run_folder import RunFolder, exclusively
+from support.run_folder import RunFolder, exclusively, kept_settings
 from support.settings import load_settings
 
 
@@ -41,7 +41,12 @@ def execute(notebook: Path, run: RunFolder, overrides: Mapping[str, Any], echo: 
 
 def run_series(profile: str, overrides: Mapping[str, Any]) -> None:
     os.environ.setdefault(STARTED_AT, str(time.time()))
-    settings = load_settings(profile, overrides)
+    kept = kept_settings(profile, overrides)
+    settings = load_settings(profile, {**overrides, **kept})
+    if kept:
+        values = ", ".join(f"{name}={value}" for name, value in kept.items())
+        print(f"The profile has changed since this run started. It keeps its own {values}.")
+        print("For a run with the profile's values, choose a new folder (run_dir, or --out).")
     settings.folder.mkdir(parents=True, exist_ok=True)
     with exclusively(settings.folder, "series"):
         run, stop = RunFolder.open(settings), None

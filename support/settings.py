@@ -61,7 +61,7 @@ class TrainingSettings(Section):
     prompts_per_step: Count = 8
     max_new_tokens: Count = 1024
     temperature: Positive = 0.9
-    algorithm: Literal["grpo", "dr_grpo"] = "grpo"
+    algorithm: Literal["grpo", "dr_grpo", "max_rl"] = "grpo"
     beta: Amount = 0.04
     clip: Positive = 0.2
     noise_floor: Amount = 0.05
@@ -121,7 +121,6 @@ class Settings(DataSettings, TrainingSettings, JudgeSettings, DeviceSettings):
     reward_profile: str = ""
     reward_url: str = ""
     overlap_scoring: Literal["auto", "on", "off"] = "auto"
-    late_clip: Positive = 1.0
     max_dropped_share: Share = 0.5
     time_limit_hours: Amount = 0
     reserve_minutes: Amount = 30
@@ -183,6 +182,10 @@ class Settings(DataSettings, TrainingSettings, JudgeSettings, DeviceSettings):
         return self.mesh_fsdp - lent // self.mesh_tp, self.mesh_tp
 
     @property
+    def samples_per_step(self) -> int:
+        return self.prompts_per_step * self.generations
+
+    @property
     def row_tokens(self) -> int:
         """The longest that one prompt and all its completions can be."""
         return self.max_prompt_tokens + self.generations * self.max_new_tokens
@@ -216,8 +219,12 @@ class Settings(DataSettings, TrainingSettings, JudgeSettings, DeviceSettings):
         return self.model_copy(update={"judge": kind, "judge_model": model} | (own if taken else {}))
 
 
-def read_profile(profile: str) -> dict[str, Any]:
-    names = {path.stem: path for path in (assets.home() / "params").glob("*.yaml")}
+def _profiles() -> dict[str, Path]:
+    return {path.stem: path for path in (assets.home() / "params").glob("*.yaml")}
+
+
+def _read_file(profile: str) -> tuple[Path, dict[str, Any]]:
+    names = _profiles()
     path = names.get(profile, Path(profile))
     if not path.is_file():
         raise UserError(f"There is no profile or file {profile!r}. Did you mean {nearest(profile, names)!r}?")
@@ -227,11 +234,21 @@ def read_profile(profile: str) -> dict[str, Any]:
         raise UserError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
     if not isinstance(values, dict):
         raise UserError(f"{path} should hold one `name: value` line for each setting.")
+    return path, {name: value for name, value in values.items() if value is not None}
+
+
+def named_in_file(profile: str) -> list[str]:
+    """The settings in a profile that was given as a file. None, for one given by name."""
+    return [] if profile in _profiles() else list(_read_file(profile)[1])
+
+
+def read_profile(profile: str) -> dict[str, Any]:
+    names, (path, values) = _profiles(), _read_file(profile)
     parent = str(values.get("profile") or profile)
     if parent not in (*names, profile, path.stem):
         raise UserError(f"{path} starts from an unknown profile, {parent!r}. Did you mean {nearest(parent, names)!r}?")
     inherited = read_profile(parent) if parent in names and not names[parent].samefile(path) else {}
-    return inherited | {name: value for name, value in values.items() if value is not None}
+    return inherited | values
 
 
 def load_settings(profile: str = "laptop", overrides: Mapping[str, Any] | None = None) -> Settings:

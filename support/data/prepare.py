@@ -2,9 +2,11 @@
 
 import hashlib
 from collections import Counter
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from support.data.mix import Mix, build_mix
+from support.data.problems import last_operation
+from support.errors import UserError
 from support.judge.client import make_judge
 from support.judge.criteria import with_criteria
 from support.model.chat import Chat
@@ -23,15 +25,34 @@ def _write(run: RunFolder, split: str, prompts: list[Prompt]) -> None:
     write_whole(run.path / "prompts" / f"{split}.jsonl", "".join(lines))
 
 
-def save_mix(run: RunFolder, mix: Mix) -> None:
-    content = "\n".join(prompt.model_dump_json(exclude_none=True) for prompt in mix.train + mix.heldout)
-    run.pin("data", hashlib.sha256(content.encode()).hexdigest()[:16])
+def _from_outside(mix: Mix) -> list[list[str]]:
+    """Without criteria, which the judge may have added since."""
+    return [
+        sorted(each.model_dump_json(exclude={"criteria"}) for each in prompts if not last_operation(each))
+        for prompts in (mix.train, mix.heldout)
+    ]
+
+
+def save_mix(run: RunFolder, mix: Mix) -> Mix:
+    """Store the mix, and return the one in force: a run that has started keeps its stored prompts.
+
+    Its files and data sets must still give those. The generator need not, as a release may change it.
+    """
     if run.has_started:
-        return
+        stored = replace(mix, train=run.prompts("train"), heldout=run.prompts("heldout"))
+        if _from_outside(stored) != _from_outside(mix):
+            raise UserError(
+                f"The data is not what the run in {run.path} was started with, though the settings are. "
+                "Restore its files, or choose a new run folder."
+            )
+        return stored
+    content = "\n".join(prompt.model_dump_json(exclude_none=True) for prompt in mix.train + mix.heldout)
+    run.note(data_fingerprint=hashlib.sha256(content.encode()).hexdigest()[:16])
     _write(run, "train", mix.train)
     _write(run, "heldout", mix.heldout)
     left_out = [asdict(item) | {"count": count} for item, count in Counter(mix.left_out).items()]
     run.note(data={"recipe": _recipe(run), "licences": mix.licences, "left_out": left_out, "has_criteria": False})
+    return mix
 
 
 def ensure_prompts(run: RunFolder) -> tuple[list[Prompt], list[Prompt]]:

@@ -1,4 +1,8 @@
-"""Word problems of graded difficulty, with their worked solutions. Difficulty is the number of operations."""
+"""Word problems of graded difficulty, with their worked solutions. Difficulty is the number of operations.
+
+The four operations are equally common, and the numbers are small. What a small model has left to
+learn is then which calculation a story calls for, not how to carry it out.
+"""
 
 import hashlib
 import random
@@ -11,6 +15,7 @@ from support.records import Prompt
 DOMAIN = "word problems"
 HELDOUT_ONE_IN = 4
 
+_OPERATIONS = {"+": "addition", "-": "subtraction", "*": "multiplication", "/": "division"}
 _NAMES = ["Ann", "Ben", "Carla", "Dev", "Elif", "Femi", "Gus", "Hana", "Ivan", "Jo", "Kai", "Lena", "Mo", "Nina"]
 _THINGS = ["pens", "apples", "stamps", "marbles", "cards", "books", "coins", "beads", "eggs", "stickers", "plums"]
 _EVENTS = {
@@ -49,25 +54,31 @@ _QUESTIONS = {
 
 def make_problem(rng: random.Random, difficulty: int) -> Prompt:
     cast = {"name": rng.choice(_NAMES), "things": rng.choice(_THINGS)}
-    opening = rng.choices(["+", "*", "/"], [6, 3, 1])[0]
+    opening = rng.choices(["+", "*", "/"], [2, 1, 1])[0]
     sums = []
     if opening == "+":
-        total = rng.randint(5, 30)
+        total = rng.randint(4, 12)
         story = ["{name} has {a} {things}.".format(a=total, **cast)]
     else:
-        count, size = rng.randint(2, 9), rng.randint(2, 12)
+        count, size = rng.randint(2, 9), rng.randint(2, 10)
         a, b, total = (count, size, count * size) if opening == "*" else (count * size, count, size)
         story = [rng.choice(_OPENINGS[opening]).format(a=a, b=b, **cast)]
         sums.append(f"{a} {opening} {b} = {total}")
     while len(sums) < difficulty:
         sign = rng.choice("+-") if total > 3 else "+"
-        n = rng.randint(2, 20 if sign == "+" else min(20, total - 1))
+        n = rng.randint(2, 9 if sign == "+" else min(9, total - 1))
         after = total + n if sign == "+" else total - n
         story.append(rng.choice(_EVENTS[sign]).format(n=n, **cast))
         sums.append(f"{total} {sign} {n} = {after}")
         total = after
     text = " ".join([*story, rng.choice(_QUESTIONS[sums[-1].split()[1]]).format(**cast)])
     return Prompt(prompt=text, answer=str(total), reference="\n".join(sums), domain=DOMAIN, difficulty=difficulty)
+
+
+def last_operation(prompt: Prompt) -> str | None:
+    """What a generated problem ends with, such as "subtraction". None for any other prompt."""
+    found = re.search(r"\d ([-+*/]) \d+ = \d+$", prompt.reference or "") if prompt.domain == DOMAIN else None
+    return _OPERATIONS[found[1]] if found else None
 
 
 def operands(prompt: Prompt) -> tuple[int, ...]:

@@ -78,7 +78,7 @@ def evaluate(
     for index, vote in votes.items():
         if not isinstance(vote, str):
             rows[index][0]["win_rate"], rows[index][1]["win_rate"] = 1 - sum(vote) / 2, sum(vote) / 2
-    slices: dict[str, dict[str, list]] = {"by_domain": {}, "by_difficulty": {}}
+    slices: dict[str, dict[str, list]] = {"by_domain": {}, "by_difficulty": {}, "by_operation": {}}
     for item, row in sorted(
         zip(items, rows, strict=True), key=lambda pair: (pair[0].prompt.domain or "", pair[0].prompt.difficulty or 0)
     ):
@@ -86,10 +86,12 @@ def evaluate(
         slices["by_domain"].setdefault(domain, []).append(row)
         if item.prompt.difficulty is not None:
             slices["by_difficulty"].setdefault(f"{domain}, {item.prompt.difficulty}", []).append(row)
+        if operation := problems.last_operation(item.prompt):
+            slices["by_operation"].setdefault(operation, []).append(row)
     unscored = Counter(vote for vote in votes.values() if isinstance(vote, str))
     unscored["not answered before the time limit"] = len(run.prompts("heldout")) - len(items)
     settings, step, metrics = run.settings, run.saved_steps[-1], _compare(rows)
-    solutions = (step + settings.warm_start_steps) * settings.prompts_per_step * settings.generations
+    solutions = (step + settings.warm_start_steps) * settings.samples_per_step
     gain = 100 * (metrics["correct"]["trained"] - metrics["correct"]["base"]) if "correct" in metrics else None
     evaluation = {
         "format_version": FORMAT_VERSION,

@@ -21,13 +21,16 @@ STYLE: Any = {
 CURVES = {
     "reward": "Reward",
     "correct": "Correct",
-    "kl": "KL from the reference",
+    "no_signal": "Groups without signal",
     "format_tier": "Format tier",
     "reasoning_tier": "Reasoning tier",
     "correctness_tier": "Correctness tier",
     "conciseness_tier": "Conciseness tier",
     "tokens": "Tokens a completion",
     "truncated": "Cut off",
+    "entropy": "Entropy, nats a token",
+    "logprob_gap": "Sampler-trainer gap, nats",
+    "kl": "KL from the reference",
 }
 
 
@@ -37,8 +40,11 @@ def training_curves(metrics: list[dict[str, Any]]) -> Figure:
     table = pd.DataFrame(metrics).reindex(columns=["step", "reward_version", *CURVES]).set_index("step")
     versions = table["reward_version"].replace("", None).dropna()
     changes = versions[versions != versions.shift()]
-    figure = Figure(figsize=(10, 6.5))
-    for axes, (name, title) in zip(figure.subplots(3, 3, sharex=True).flat, CURVES.items(), strict=True):
+    figure = Figure(figsize=(12, 6.5))
+    for axes, (name, title) in zip(figure.subplots(3, 4, sharex=True).flat, CURVES.items(), strict=True):
+        if table[name].isna().all():
+            axes.text(0.5, 0.5, "not measured in this run", transform=axes.transAxes, color=BASE, ha="center")
+            axes.set_yticks([])
         axes.plot(table[name], ".", color=TRAINED, alpha=0.3)
         axes.plot(table[name].rolling(max(1, len(table) // 6), center=True, min_periods=1).mean(), color=TRAINED)
         axes.set_title(title)

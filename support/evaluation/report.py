@@ -41,6 +41,7 @@ def write_report(run: RunFolder, items: Sequence[Item]) -> Path:
     group_count = sum(row["groups"] for row in metrics)
     chosen = itertools.islice(run.rollouts(), 0, None, math.ceil(group_count / MAX_GROUPS) or 1)
     parts = {"By domain": evaluation["by_domain"], "By difficulty": evaluation["by_difficulty"]}
+    parts["By operation"] = evaluation.get("by_operation")
     page = templates.get_template("report.html").render(
         name=run.path.absolute().name,
         nonce=secrets.token_hex(16),

@@ -24,11 +24,29 @@ class LayerCache(NamedTuple):
     next_slot: jax.Array
 
 
+class Lanes(NamedTuple):
+    """Lets a layer compute fewer tokens than the cache receives: one lane for all that are the same.
+
+    A shard's rows of the cache and their new tokens are flattened into one axis of members.
+    """
+
+    lane_of: jax.Array
+    """[shards, members]: the lane that computes each."""
+    member_of: jax.Array
+    """[shards, lanes]: a member that each lane stands for."""
+
+
+def pick(array: jax.Array, indices: jax.Array) -> jax.Array:
+    """`array[shard, indices[shard]]` for each shard, so that nothing crosses between chips."""
+    return jax.vmap(lambda own, at: own[at])(array, indices)
+
+
 @dataclass
 class Attention:
     """For one call of one layer. Afterwards, `cache` holds that call's tokens too."""
 
     cache: LayerCache | None
+    lanes: Lanes | None = None
 
     def __call__(
         self,
@@ -41,7 +59,15 @@ class Attention:
         logits_soft_cap: float | None = None,
         **_: Any,
     ) -> jax.Array:
-        """Takes and returns [rows, tokens, heads, head size]. The mask must hide every later token."""
+        """Takes and returns [rows, tokens, heads, head size]. The mask must hide every later token.
+
+        With lanes, those first two axes are shards and lanes, while the mask keeps the cache's rows.
+        """
+        lanes = self.lanes
+        if lanes:
+            query, keys, values = (
+                pick(x, lanes.lane_of).reshape(*attn_mask.shape[:2], *x.shape[2:]) for x in (query, keys, values)
+            )
         rows, tokens, _heads, size = query.shape
         grouped = jnp.moveaxis((query * scale).reshape(rows, tokens, keys.shape[2], -1, size), 1, 3)
         keys, values = keys.swapaxes(1, 2), values.swapaxes(1, 2)
@@ -61,7 +87,8 @@ class Attention:
             )
             for own, seen in blocks
         ]
-        return jnp.moveaxis(jnp.concatenate(parts, axis=3), 3, 1).reshape(query.shape)
+        mixed = jnp.moveaxis(jnp.concatenate(parts, axis=3), 3, 1).reshape(query.shape)
+        return pick(mixed.reshape(*lanes.lane_of.shape, *query.shape[2:]), lanes.member_of) if lanes else mixed
 
 
 def _attend(query: jax.Array, keys: jax.Array, values: jax.Array, mask: jax.Array, cap: float | None) -> jax.Array:

@@ -1,4 +1,8 @@
-"""Fold adapters into a copy of the weights, so that decoding makes one product a projection and not three."""
+"""A copy of the weights for decoding.
+
+The adapters are folded in, so that a projection is one product and not three, and the MLP's
+kernels are transposed, which a CPU multiplies faster by a few rows.
+"""
 
 import functools
 
@@ -27,4 +31,7 @@ def _merged(network: Network, layer: Arrays, adapters: Arrays) -> Arrays:
             delta = jnp.tensordot(adapters[f"{name}_lora_a"] * network.lora_scale, adapters[f"{name}_lora_b"], 1)
             delta = jnp.moveaxis(delta, 0, -2) if name in HEADS_BEFORE_INPUT else delta
             merged[name] = jax.lax.with_sharding_constraint(weight + delta, network.shapes.layers[0][name].sharding)
+        # A transposed kernel is recognised by its shape, so a square one stays as it is.
+        if name.endswith("/kernel") and len(set(weight.shape)) == 2:
+            merged[name] = merged.get(name, weight).T
     return merged

@@ -18,7 +18,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 from support.errors import UserError
 from support.model import tunix_fixes
 from support.model.architectures import Architecture
-from support.model.attention import Attention, LayerCache
+from support.model.attention import Attention, Lanes, LayerCache
 from support.model.devices import AnyMesh
 
 Arrays = dict[str, Any]
@@ -113,10 +113,11 @@ class Network:
         positions: jax.Array,
         mask: jax.Array,
         cache: Cache | None = None,
+        lanes: Lanes | None = None,
     ) -> tuple[jax.Array, Cache]:
         """The last layer's output [rows, tokens, width], and the cache with these tokens appended."""
         x = self.embed(weights.ends, tokens)
-        return self.run_layers(range(self.config.num_layers), weights, adapters, x, positions, mask, cache)
+        return self.run_layers(range(self.config.num_layers), weights, adapters, x, positions, mask, cache, lanes)
 
     def run_layers(
         self,
@@ -127,12 +128,13 @@ class Network:
         positions: jax.Array,
         mask: jax.Array,
         cache: Cache | None = None,
+        lanes: Lanes | None = None,
     ) -> tuple[jax.Array, Cache]:
         windows, appended = self.architecture.windows, []
         for index in layers:
             own, past = adapters[index] if adapters else {}, cache[index] if cache else None
             x, past = self._run_layer(
-                windows[index % len(windows)], weights.layers[index], own, x, positions, mask, past
+                windows[index % len(windows)], weights.layers[index], own, x, positions, mask, past, lanes
             )
             appended.append(past)
         return x, appended
@@ -159,12 +161,13 @@ class Network:
         positions: jax.Array,
         mask: jax.Array,
         past: LayerCache | None,
+        lanes: Lanes | None,
     ) -> tuple[jax.Array, LayerCache | None]:
         if window:
             mask &= positions[:, :, None] - positions[:, None, :] < window
 
         def run(adapters: Arrays, x: jax.Array) -> tuple[jax.Array, LayerCache | None]:
-            graph, attention = self._adapted_graph if adapters else self._graphs[window], Attention(past)
+            graph, attention = self._adapted_graph if adapters else self._graphs[window], Attention(past, lanes)
             with tunix_fixes.tracing_with(getattr(self.config, "rope_theta", 0), attention):
                 _, x = _rebuild(graph, arrays | adapters)(x, positions, None, mask)
             return x, attention.cache
@@ -174,5 +177,12 @@ class Network:
             return (jax.checkpoint(run) if self.remat else run)(adapters, x)
 
     def logits(self, ends: Arrays, hidden: jax.Array) -> jax.Array:
-        model = _rebuild(self._ends_graph, ends)
-        return model.compute_final_logits(model.final_norm(hidden))
+        """[rows, tokens, vocabulary], in float32 whatever the model's type.
+
+        Tunix rounds the head's product to bfloat16 before it casts, which leaves a logit near 20 good to 0.06.
+        """
+        normed = _rebuild(self._ends_graph, ends).final_norm(hidden).astype(self.dtype)
+        head = ends["lm_head/w"] if "lm_head/w" in ends else ends["embedder/input_embedding"].T
+        logits = jnp.dot(normed, head, preferred_element_type=jnp.float32)
+        cap = getattr(self.config, "final_logit_softcap", None)
+        return jnp.tanh(logits / cap) * cap if cap else logits

@@ -1,10 +1,11 @@
-"""Lay groups out so that no prompt is computed twice and little is padding.
+"""Lay groups out so that no token is computed twice and little is padding.
 
-A row reads `[shared opening][prompt 1][completion][completion]...[prompt 2]...`. The mask lets a
-token see the opening, its own prompt and its own completion, and positions restart to match, so
-every token gets what it would in a sequence of its own.
+A row is a prefix tree, written depth first: the opening that all prompts share, then each prompt,
+then its completions, of which those that begin alike share that beginning too. A token sees only
+its ancestors, and its position is its depth, so it gets what it would in a sequence of its own.
 """
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -18,6 +19,18 @@ from support.model.chat import shared_length
 PADDING = -1
 
 
+class Nodes(NamedTuple):
+    """The distinct beginnings of some completions, depth first. Indices count from the first node."""
+
+    tokens: np.ndarray
+    depths: np.ndarray
+    parents: np.ndarray
+    """-1 for a first token, which follows the prompt."""
+    ends: np.ndarray
+    paths: list[np.ndarray]
+    """For each completion, the node of each of its tokens."""
+
+
 @dataclass(frozen=True)
 class Tree:
     """A prompt and the completions that branch from it."""
@@ -25,8 +38,23 @@ class Tree:
     prompt: Sequence[int]
     branches: Sequence[Sequence[int]]
 
+    @functools.cached_property
+    def nodes(self) -> Nodes:
+        tokens, depths, parents, ends = np.zeros((4, sum(map(len, self.branches))), np.int32)
+        paths, count = {}, 0
+        before, path = tuple[int, ...](), np.zeros(0, int)
+        for branch in sorted(set(map(tuple, self.branches))):
+            shared = shared_length([(*before, -1), (*branch, -2)])
+            new = np.arange(count, count := count + len(branch) - shared)
+            before, path = branch, np.concatenate([path[:shared], new])
+            tokens[new], depths[new] = branch[shared:], range(shared, len(branch))
+            parents[new] = np.append(-1, path)[shared:-1]
+            paths[branch], ends[path] = path, count
+        arrays = (array[:count] for array in (tokens, depths, parents, ends))
+        return Nodes(*arrays, [paths[tuple(branch)] for branch in self.branches])  # type: ignore[call-arg,arg-type]
+
     def __len__(self) -> int:
-        return len(self.prompt) + sum(map(len, self.branches))
+        return len(self.prompt) + len(self.nodes.tokens)
 
 
 class Rows(NamedTuple):
@@ -34,10 +62,8 @@ class Rows(NamedTuple):
 
     tokens: Any
     positions: Any
-    tree: Any
-    """0 in the shared opening, then 1, 2, ... Padding is told by this, never by a token's id."""
-    branch: Any
-    """0 in a prompt, then 1, 2, ..."""
+    ends: Any
+    """The index after a token's last descendant. The mask comes from this, never from a token's id."""
     targets: Any
     """The completions' tokens, moved to the front so that logits are computed for them alone."""
     sources: Any
@@ -47,16 +73,8 @@ class Rows(NamedTuple):
 @dataclass(frozen=True)
 class Batch:
     rows: Rows
-    members: list[list[int]]
-    """For each row, the indices of its trees, in order."""
-
-    def spread(self, values: Sequence[Sequence[np.ndarray]]) -> np.ndarray:
-        """Values given by tree, branch and token, laid out like `targets`."""
-        out = np.zeros(self.rows.targets.shape, np.float32)
-        for row, members in zip(out, self.members, strict=True):
-            flat = np.concatenate([[], *(branch for index in members for branch in values[index])])
-            row[: len(flat)] = flat
-        return out
+    places: dict[int, list[np.ndarray]]
+    """By tree and branch, where each token lies in the flattened `targets`."""
 
 
 def widths_up_to(longest: int, count: int) -> list[int]:
@@ -76,46 +94,45 @@ def pack(trees: Sequence[Tree], widths: Sequence[int], rows_per_batch: int) -> l
     if not trees:
         return []
     shared = shared_length([tree.prompt for tree in trees])
+    sizes = [len(tree) - shared for tree in trees]
     layouts: list[list[list[int]]] = []
 
     def length(members: list[int]) -> int:
-        return shared + sum(len(trees[index]) - shared for index in members)
+        return shared + sum(sizes[index] for index in members)
 
-    for index in sorted(range(len(trees)), key=lambda index: -len(trees[index])):
+    for index in sorted(range(len(trees)), key=lambda index: -sizes[index]):
         emptiest = (min(layout, key=length) for layout in layouts)
         row = next((members for members in emptiest if length([*members, index]) <= widths[-1]), None)
         if row is None:
             layouts.append([[index], *([] for _ in range(rows_per_batch - 1))])
         else:
             row.append(index)
-    batches = []
-    for layout in layouts:
-        width = fitting(widths, max(map(length, layout)))
-        rows = [_row([trees[index] for index in members], shared, width) for members in layout]
-        batches.append(Batch(Rows(*np.stack(rows, axis=1)), layout))
-    return batches
+    return [_lay_out(trees, layout, shared, fitting(widths, max(map(length, layout)))) for layout in layouts]
 
 
-def _row(trees: list[Tree], shared: int, width: int) -> np.ndarray:
-    cells = [(token, at, 0, 0) for at, token in enumerate(trees[0].prompt[:shared])] if trees else []
-    targets = []
-    for number, tree in enumerate(trees, 1):
-        cells += [(token, at, number, 0) for at, token in enumerate(tree.prompt[shared:], shared)]
-        prompt_end = len(cells) - 1
-        for branch, tokens in enumerate(tree.branches, 1):
-            for offset, token in enumerate(tokens):
-                targets.append((token, len(cells) - 1 if offset else prompt_end))
-                cells.append((token, len(tree.prompt) + offset, number, branch))
-    cells += [(0, 0, PADDING, 0)] * (width - len(cells))
-    targets += [(0, PADDING)] * (width - len(targets))
-    return np.concatenate([np.array(cells, np.int32).T, np.array(targets, np.int32).T])
+def _lay_out(trees: Sequence[Tree], layout: list[list[int]], shared: int, width: int) -> Batch:
+    rows, places = Rows(*np.zeros((len(Rows._fields), len(layout), width), np.int32)), {}
+    rows.ends[:], rows.sources[:] = np.arange(width) + 1, PADDING
+    rows.tokens[:, :shared], rows.positions[:, :shared] = trees[0].prompt[:shared], range(shared)
+    rows.ends[:, :shared] = width
+    for row, members in enumerate(layout):
+        start, target = shared, 0
+        for index in members:
+            prompt, nodes = trees[index].prompt, trees[index].nodes
+            first, count = start + len(prompt) - shared, len(nodes.tokens)
+            own = row, slice(start, first + count)
+            rows.tokens[own] = np.append(prompt[shared:], nodes.tokens)
+            rows.positions[own] = np.append(range(shared, len(prompt)), len(prompt) + nodes.depths)
+            rows.ends[own] = first + np.append([count] * (first - start), nodes.ends)
+            rows.targets[row, target : target + count] = nodes.tokens
+            rows.sources[row, target : target + count] = first + nodes.parents
+            places[index] = [row * width + target + path for path in nodes.paths]
+            start, target = first + count, target + count
+    return Batch(rows, places)
 
 
 @jax.jit
 def attention_mask(rows: Rows) -> jax.Array:
     """[rows, query, key]"""
-
-    def on_my_path(ids: jax.Array) -> jax.Array:
-        return (ids[:, None, :] == 0) | (ids[:, None, :] == ids[:, :, None])
-
-    return jnp.tri(rows.tokens.shape[1], dtype=bool) & on_my_path(rows.tree) & on_my_path(rows.branch)
+    width = rows.tokens.shape[1]
+    return jnp.tri(width, dtype=bool) & (jnp.arange(width)[:, None] < rows.ends[:, None, :])

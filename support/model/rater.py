@@ -50,13 +50,11 @@ class Rater:
         widest = fitting(self._widths, min(longest * 3 // 2, self._limit))
         by_tree = {}
         for batch in pack(trees, [width for width in self._widths if width <= widest], 1):
-            rows, end = jax.device_put(batch.rows, by_rows(self.network.mesh)), 0
-            hidden = final_hidden(self.network, self.weights, rows)
-            for index in batch.members[0]:
-                ends = end + np.cumsum([len(branch) for branch in trees[index].branches])
-                replies = np.resize(batch.rows.sources[0, ends - 1], QUESTIONS_AT_ONCE)
+            hidden = final_hidden(self.network, self.weights, jax.device_put(batch.rows, by_rows(self.network.mesh)))
+            for index, places in batch.places.items():
+                replies = np.resize(batch.rows.sources[0, [each[-1] for each in places]], QUESTIONS_AT_ONCE)
                 found = expected_digit(self.network, self.weights.ends, hidden, replies, self._digits)
-                by_tree[index], end = np.clip(np.asarray(found)[: len(ends)], 1, 5).tolist(), ends[-1]
+                by_tree[index] = np.clip(np.asarray(found)[: len(places)], 1, 5).tolist()
         marks: list[list[float]] = [[] for _ in interviews]
         for index, owner in enumerate(owners):
             marks[owner] += by_tree[index]

@@ -55,8 +55,17 @@ def avoid_transposes(layer: nnx.Module) -> None:
 
 
 def _matrix_product(x: jax.Array, kernel: jax.Array, _axes: Any, **options: Any) -> jax.Array:
-    """With rows and tokens as two axes, XLA copies every activation to transpose it for the adapters' gradient."""
-    product = jax.lax.dot_general(x.reshape(-1, len(kernel)), kernel, (((1,), (0,)), ((), ())), **options)
+    """`kernel` is [in, out], or [out, in] in the copy that `merging` makes for decoding.
+
+    With rows and tokens as two axes, XLA copies every activation to transpose it for the adapters' gradient.
+    """
+    flat, axes = x.reshape(-1, x.shape[-1]), (((1,), (0,)), ((), ()))
+    if len(kernel) == x.shape[-1]:
+        product = jax.lax.dot_general(flat, kernel, axes, **options)
+    else:
+        # A CPU repacks the right operand at every call, so that should be the small one. XLA would swap them back.
+        fixed = jax.lax.optimization_barrier
+        product = fixed(jax.lax.dot_general(kernel, fixed(flat.T), axes, **options)).T
     return product.reshape(*x.shape[:-1], -1)
 
 

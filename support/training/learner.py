@@ -1,6 +1,7 @@
-"""The GRPO update. Tests hold its gradient equal to that of Tunix's `grpo_loss_fn`."""
+"""Apply the loss to packed rows, and step the optimiser. Tests hold the gradient equal to Tunix's."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -8,13 +9,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from tunix.rl.common import compute_kl_divergence
 
+from support import grpo
 from support.model.devices import by_rows, everywhere
 from support.model.loading import Policy
 from support.model.logprobs import below_adapters, target_logprobs
 from support.model.network import Arrays, Network, Weights
-from support.model.packing import Rows, Tree, pack, widths_up_to
+from support.model.packing import PADDING, Rows, Tree, pack, widths_up_to
 from support.settings import Settings
 
 ROW_WIDTHS = 4
@@ -35,18 +36,14 @@ class Lesson:
     sampled_logprobs: list[np.ndarray] | None
     """None for text that no policy sampled. With advantages of 1, the update is then plain SFT."""
 
+    @property
+    def has_signal(self) -> bool:
+        return any(each.any() for each in self.advantages)
+
 
 class State(NamedTuple):
     adapters: Arrays
     optimizer: Any
-
-
-class Targets(NamedTuple):
-    """Aligned with `Rows.targets`."""
-
-    weights: Any
-    advantages: Any
-    sampled_logprobs: Any
 
 
 class LossSettings(NamedTuple):
@@ -57,18 +54,23 @@ class LossSettings(NamedTuple):
 
 
 @jax.jit
-def grpo_loss(
-    logprobs: jax.Array, reference_logprobs: jax.Array, targets: Targets, knobs: LossSettings
+def _packed_loss(
+    logprobs: jax.Array, reference: jax.Array | None, places: jax.Array, tokens: grpo.Tokens, knobs: LossSettings
 ) -> tuple[jax.Array, dict[str, jax.Array]]:
-    sampled = jnp.where(knobs.on_policy, jax.lax.stop_gradient(logprobs), targets.sampled_logprobs)
-    ratio = jnp.exp(jnp.clip(logprobs - sampled, -20, 20))
-    plain = ratio * targets.advantages
-    clipped = jnp.clip(ratio, 1 - knobs.clip, 1 + knobs.clip) * targets.advantages
-    # The gradient of Tunix's default estimator does not depend on the reference model at all.
-    kl = compute_kl_divergence(logprobs, reference_logprobs, "low_var_kl")
-    loss = jnp.sum(targets.weights * (knobs.beta * kl - jnp.minimum(plain, clipped)))
-    real = targets.weights > 0
-    return loss, {"loss": loss, "kl": jnp.sum(kl * real), "clipped": jnp.sum((clipped < plain) * real)}
+    """The loss of the completions that lie in these rows, and its figures summed over their tokens."""
+    here = places != PADDING
+
+    def unpack(packed: jax.Array) -> jax.Array:
+        return jnp.where(here, packed.ravel()[places], 0)
+
+    own = jax.lax.stop_gradient(unpack(logprobs))
+    tokens = tokens._replace(
+        weights=tokens.weights * here,
+        sampled_logprobs=jnp.where(knobs.on_policy | ~here, own, tokens.sampled_logprobs),
+        reference_logprobs=own if reference is None else unpack(reference),
+    )
+    loss, figures = grpo.grpo_loss(unpack(logprobs), tokens, knobs.clip, knobs.beta)
+    return loss, {"loss": loss} | {name: jnp.sum(values * here) for name, values in figures.items()}
 
 
 def batch_gradient(
@@ -77,17 +79,19 @@ def batch_gradient(
     adapters: Arrays,
     reference: Arrays | None,
     rows: Rows,
-    targets: Targets,
+    places: jax.Array,
+    tokens: grpo.Tokens,
     knobs: LossSettings,
     chunk: int,
 ) -> tuple[Arrays, dict[str, jax.Array]]:
+    """`places` says where each of `tokens` lies in the rows' flattened targets, or PADDING if in other rows."""
     below = below_adapters(network, weights, rows)
 
     def logprobs(adapters: Arrays | None) -> jax.Array:
         return target_logprobs(network, weights, adapters, rows, below, knobs.temperature, chunk)
 
-    anchor = logprobs(reference) if knobs.beta else targets.sampled_logprobs
-    return jax.grad(lambda adapters: grpo_loss(logprobs(adapters), anchor, targets, knobs), has_aux=True)(adapters)
+    anchor = logprobs(reference) if knobs.beta else None
+    return jax.grad(lambda own: _packed_loss(logprobs(own), anchor, places, tokens, knobs), has_aux=True)(adapters)
 
 
 def make_optimizer(settings: Settings) -> optax.GradientTransformation:
@@ -131,41 +135,47 @@ class Learner:
     def gradient(
         self, adapters: Arrays, lessons: Sequence[Lesson], reference: Arrays | None = None
     ) -> tuple[Arrays, dict[str, float]]:
-        """`reference` holds the KL reference's adapters; None means the base model."""
+        """The loss's gradient and figures. `reference` holds the KL reference's adapters; None is the base model.
+
+        A group without signal is not computed, not even for the KL term. It still counts in the mean.
+        """
         settings, network, weights = self.settings, self.policy.network, self.policy.weights
         imitating = lessons[0].sampled_logprobs is None
-        # On a batch one update old, a tight clip silences just the tokens that the last update moved the right way.
-        clip = settings.late_clip if settings.overlaps else settings.clip
         knobs = LossSettings(
-            1.0 if imitating else settings.temperature, clip, 0.0 if imitating else settings.beta, imitating
+            1.0 if imitating else settings.temperature, settings.clip, 0.0 if imitating else settings.beta, imitating
         )
-        completions = sum(len(lesson.advantages) for lesson in lessons)
-        if not knobs.beta:
-            lessons = [lesson for lesson in lessons if any(each.any() for each in lesson.advantages)]
-        shares = [[self._shares(len(each)) / completions for each in lesson.advantages] for lesson in lessons]
-        total, sums = self._zeros(adapters), []
-        for batch in pack([lesson.tree for lesson in lessons], self.widths, settings.rows_per_batch):
-            targets = Targets(
-                batch.spread(shares),
-                batch.spread([lesson.advantages for lesson in lessons]),
-                batch.spread([lesson.sampled_logprobs or [] for lesson in lessons]),
-            )
-            rows, targets = jax.device_put((batch.rows, targets), by_rows(network.mesh))
-            part, found = batch_gradient(
-                network, weights, adapters, reference, rows, targets, knobs, settings.logit_chunk
+        lessons = sorted(lessons, key=lambda lesson: not lesson.has_signal)
+        trees = [lesson.tree for lesson in lessons if lesson.has_signal]
+        lengths = [len(branch) for lesson in lessons for branch in lesson.tree.branches]
+        tokens = grpo.Tokens(
+            self._table([grpo.token_weights(lengths, settings)]),
+            self._table([lesson.advantages for lesson in lessons]),
+            self._table([lesson.sampled_logprobs or [] for lesson in lessons]),
+            None,
+        )
+        tokens = jax.device_put(tokens, everywhere(network.mesh))
+        total, sums = self._zeros(adapters), Counter[str]()
+        for batch in pack(trees, self.widths, settings.rows_per_batch):
+            found = [batch.places.get(index, [[]] * len(each.advantages)) for index, each in enumerate(lessons)]
+            places = jax.device_put(self._table(found, np.int32(PADDING)), everywhere(network.mesh))
+            rows = jax.device_put(batch.rows, by_rows(network.mesh))
+            part, figures = batch_gradient(
+                network, weights, adapters, reference, rows, places, tokens, knobs, settings.logit_chunk
             )
             total = self._add(total, part)
             # Reading these waits for the device, so that only one batch's activations are ever queued.
-            sums.append(jax.device_get(found))
-        tokens = max(1, sum(len(each) for lesson in lessons for each in lesson.advantages))
-        summed = {name: sum(float(each[name]) for each in sums) for name in ("loss", "kl", "clipped")}
-        metrics = {"loss": summed["loss"], "clipped": summed["clipped"] / tokens}
-        return total, metrics | ({"kl": summed["kl"] / tokens} if knobs.beta else {})
+            sums.update(jax.device_get(figures))
+        computed = sum(len(branch) for tree in trees for branch in tree.branches)
+        means = {name: float(value) / (1 if name == "loss" else computed) for name, value in sums.items()}
+        return total, {name: value for name, value in means.items() if knobs.beta or name != "kl"}
 
-    def _shares(self, length: int) -> np.ndarray:
-        # Dr. GRPO divides by the fixed cap. Tunix's divides by the padded width, which here varies.
-        divisor = self.settings.max_new_tokens if self.settings.algorithm == "dr_grpo" else length
-        return np.full(length, 1 / divisor)
+    def _table(self, groups: Sequence[Iterable[Any]], fill: np.generic = np.float32(0)) -> np.ndarray:  # noqa: B008
+        """[completions, tokens], padded to a full step's size so that one compiled loss serves every step."""
+        rows, settings = [row for group in groups for row in group], self.settings
+        table = np.full((max(len(rows), settings.samples_per_step), settings.max_new_tokens), fill)
+        for out, row in zip(table, rows, strict=False):
+            out[: len(row)] = row
+        return table
 
     def update(
         self, state: State, lessons: Sequence[Lesson], learning_rate: float, reference: Arrays | None = None

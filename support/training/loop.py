@@ -1,8 +1,8 @@
 """The training loop: sample, score, credit, update.
 
-It departs from textbook GRPO in two ways. With a slow scorer, the next batch is sampled while this
-one is scored, so a batch is at most one update old; the loss's ratio to the sampling policy corrects
-for that. And a group that cannot be scored is left out, with no update if none remains.
+With a slow scorer, the next batch is sampled while this one is scored, so a batch is at most one
+update old; the loss's importance weight corrects for that. A group that cannot be scored, or that
+gives no signal, is left out, with no update if none remains.
 """
 
 import json
@@ -20,6 +20,7 @@ from support.model.files import fingerprint
 from support.model.loading import Policy, fresh_adapters
 from support.model.network import Arrays
 from support.records import LoggedGroup, Result
+from support.reward.incentives import paying_degradations
 from support.reward.scoring import Scorer
 from support.reward.setup import prove
 from support.run_folder import RunFolder, exclusively
@@ -56,12 +57,15 @@ class Trainer:
     def total_steps(self) -> int:
         return self.progress.planned_steps or budget.wanted_steps(self.settings, len(self.prompts))
 
-    def train(self, on_step: Callable[[Metrics], None] = lambda _: None) -> Ending:
-        """Go on from the last checkpoint, if there is one, and end with another."""
+    def train(self, on_step: Callable[[Metrics], None] = lambda _: None, warn: Callable[[str], None] = print) -> Ending:
+        """Go on from the last checkpoint, if there is one, and end with another.
+
+        Before the first step, `warn` is told of each way of hiding work that the reward pays for.
+        """
         with exclusively(self.run.path, "training"):
             self.clock.keep_back(self.settings, 1.0)
             self.run.note(ending=None)
-            self._begin()
+            self._begin(warn)
             try:
                 ending = self._loop(on_step)
             except StopRun as stop:
@@ -105,8 +109,8 @@ class Trainer:
 
     def _learn(self, batch: list[Rollout], results: list[Result]) -> Metrics:
         lessons = lessons_from(batch, results, self.settings)
-        metrics: Metrics = summarise(results, lessons, self.settings)
-        if lessons:
+        metrics: Metrics = summarise(batch, results, lessons, self.settings)
+        if any(lesson.has_signal for lesson in lessons):
             rate = budget.learning_rate(self.settings, self.progress.updates, self.total_steps)
             state, found = self.learner.update(self.state, lessons, rate, self.reference)
             if not math.isfinite(found["grad_norm"]):
@@ -117,7 +121,7 @@ class Trainer:
             self.progress.updates += 1
         return metrics
 
-    def _begin(self) -> None:
+    def _begin(self, warn: Callable[[str], None]) -> None:
         run, settings = self.run, self.settings
         run.pin("model", fingerprint(self.policy.folder))
         if run.saved_steps:
@@ -131,6 +135,10 @@ class Trainer:
         has_steps = self.progress.step < self.total_steps
         if has_steps:
             prove(self.scorer, self.prompts)
+            paying = paying_degradations(self.scorer, self.prompts)
+            run.note(paying_degradations=[each.name for each in paying])
+            for each in paying:
+                warn(f"The reward may teach the model to hide its work. {each}")
             preflight.check_disk(run, self.policy, self.total_steps)
         if settings.warm_start_steps and not run.saved_steps:
             # The KL term then holds the policy to the warm-started model, not to the base.

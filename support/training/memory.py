@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import AbstractMesh
 
+from support import grpo
 from support.errors import UserError
-from support.model import sampling
+from support.model import decoding, sampling
 from support.model.architectures import read_architecture
 from support.model.devices import AXES, by_rows
 from support.model.files import model_folder
@@ -95,13 +96,15 @@ def memory_budget(settings: Settings) -> Budget:
 
 
 def _sampling(network: Network, settings: Settings, rows: int, generations: int, cap: int) -> dict[str, int]:
-    plan = sampling.Plan(generations, settings.max_prompt_tokens, cap, stop_tokens=(1,))
+    plan = decoding.Plan(generations, settings.max_prompt_tokens, cap, stop_tokens=(1,))
 
     def run(weights: Weights, adapters: Arrays) -> Any:
         prompts, lengths = jnp.zeros((rows, plan.rest_widths[-1]), int), jnp.ones(rows, int)
         model = (network, *for_decoding(network, weights, adapters, settings.decodes_merged))
         last, cache = sampling.prefill(*model, prompts, lengths, plan)
-        return sampling.decode(*model, last, cache, lengths, jnp.zeros(2, jnp.uint32), 1.0, cap, plan)
+        key, lanes = jnp.zeros(2, jnp.uint32), rows * generations // network.mesh.shape["fsdp"]
+        state = decoding.begin(network, weights.ends, last, cache, key, 1.0, plan)
+        return decoding.decode(*model, state, lengths, key, 1.0, 0, lanes, plan)
 
     return Tally(network, rows, plan.slots).peak(run, network.shapes, network.adapter_shapes)
 
@@ -109,7 +112,6 @@ def _sampling(network: Network, settings: Settings, rows: int, generations: int,
 def _learning(network: Network, settings: Settings) -> dict[str, dict[str, int]]:
     shape, chunk = (settings.rows_per_batch, learner.row_widths(settings)[-1]), settings.logit_chunk
     rows = Rows(*[_batch(network, shape, jnp.int32)] * len(Rows._fields))
-    targets = learner.Targets(*[_batch(network, shape, jnp.float32)] * len(learner.Targets._fields))
     knobs = learner.LossSettings(settings.temperature, settings.clip, settings.beta, False)
 
     def reference(weights: Weights, adapters: Arrays, rows: Rows) -> Any:
@@ -118,13 +120,15 @@ def _learning(network: Network, settings: Settings) -> dict[str, dict[str, int]]
             network, weights, adapters if settings.warm_start_steps else None, rows, below, 1.0, chunk
         )
 
-    def train(weights: Weights, adapters: Arrays, rows: Rows, targets: learner.Targets) -> Any:
-        return learner.batch_gradient(network, weights, adapters, None, rows, targets, knobs, chunk)
+    def train(weights: Weights, adapters: Arrays, rows: Rows) -> Any:
+        places = jnp.zeros((settings.samples_per_step, settings.max_new_tokens), int)
+        tokens = grpo.Tokens(*[places.astype(float)] * len(grpo.Tokens._fields))
+        return learner.batch_gradient(network, weights, adapters, None, rows, places, tokens, knobs, chunk)
 
     inputs = (network.shapes, network.adapter_shapes, rows)
     return {
         "reference": Tally(network, settings.rows_per_batch).peak(reference, *inputs),
-        "train": Tally(network, settings.rows_per_batch).peak(train, *inputs, targets),
+        "train": Tally(network, settings.rows_per_batch).peak(train, *inputs),
     }
 
 

@@ -4,19 +4,25 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from support.grpo import group_accuracy, outcome_advantages
 from support.records import Result, Tiers
 from support.settings import Settings
-from support.training.credit import outcome_advantages
 from support.training.learner import Lesson
+from support.training.rollouts import Rollout
 
 
-def summarise(results: Sequence[Result], lessons: Sequence[Lesson], settings: Settings) -> dict[str, float]:
+def summarise(
+    rollouts: Sequence[Rollout], results: Sequence[Result], lessons: Sequence[Lesson], settings: Settings
+) -> dict[str, float]:
     scored = [result for result in results if not result.dropped]
     scores = [score for result in scored for score in result.scores]
     facts = [score.facts for score in scores]
-    outcomes = [outcome_advantages([score.reward for score in result.scores], settings) for result in scored]
+    outcomes = [
+        outcome_advantages([score.reward for score in result.scores], group_accuracy(result.scores), settings)
+        for result in scored
+    ]
     changed = [
-        ~np.isclose(tokens, outcome)
+        np.abs(tokens - outcome) > 1e-6
         for lesson, group in zip(lessons, outcomes, strict=True)
         for tokens, outcome in zip(lesson.advantages, group, strict=True)
     ]
@@ -31,8 +37,10 @@ def summarise(results: Sequence[Result], lessons: Sequence[Lesson], settings: Se
         "false_work": [each.work in ("false", "invented") for each in facts if each.correct],
         "correct": [each.correct for each in facts if each.correct is not None],
         "tokens": [len(tokens) for tokens in changed],
+        "entropy": [each.entropy for rollout in rollouts for each in rollout.samples if each.entropy is not None],
+        "distinct": [len(set(rollout.group.completions)) / len(rollout.samples) for rollout in rollouts],
         "credit_changed": np.concatenate([[], *changed]).tolist(),
-        "no_signal": [not group.any() for group in outcomes],
+        "no_signal": [not lesson.has_signal for lesson in lessons],
     }
     means = {name: float(np.mean(values)) for name, values in series.items() if values}
     return means | {"groups": len(results), "dropped": len(results) - len(scored)}

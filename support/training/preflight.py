@@ -50,7 +50,9 @@ def rehearse_step(learner: Learner, state: State, reference: Arrays | None) -> N
     try:
         for width in reversed(plan.rest_widths):
             prompt = [*plan.opening, *[0] * width][: settings.max_prompt_tokens]
-            sample(policy, state.adapters, [prompt] * settings.prompts_per_step, plan, settings.temperature, limit=2)
+            sample(
+                policy, state.adapters, [prompt] * settings.prompts_per_step, plan, settings.temperature, rehearse=True
+            )
         for width in reversed(learner.widths):
             lesson = Lesson(Tree([0] * (width - 1), [[0]]), [np.ones(1)], [np.zeros(1)])
             learner.update(state, [lesson], 0.0, reference)

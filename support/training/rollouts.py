@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from support.grpo import token_advantages
 from support.model.loading import Policy
 from support.model.network import Arrays
 from support.model.packing import Tree
 from support.model.sampling import Plan, Sample, sample
 from support.records import Group, Prompt, Result, Span
 from support.settings import Settings
-from support.training.credit import token_advantages
 from support.training.learner import Lesson
 
 
@@ -52,7 +52,9 @@ def roll_out(policy: Policy, adapters: Arrays, prompts: list[Prompt], step: int,
     )
     rollouts = []
     for prompt, prompt_tokens, samples in zip(batch, tokens, groups, strict=True):
-        completions, spans = zip(*(each.read(policy.chat) for each in samples), strict=True)
+        distinct = {tuple(each.tokens): each for each in samples}
+        read = {tokens: each.read(policy.chat) for tokens, each in distinct.items()}
+        completions, spans = zip(*(read[tuple(each.tokens)] for each in samples), strict=True)
         rollouts.append(Rollout(Group.of(prompt, list(completions)), prompt_tokens, samples, list(spans)))
     return rollouts
 

@@ -28,7 +28,7 @@ def warm_start(learner: Learner, adapters: Arrays, prompts: list[Prompt], clock:
     for step in range(settings.warm_start_steps):
         if clock.left() <= 0:
             raise UserError("The time limit came during the warm start. Lower warm_start_steps.")
-        batch = prompts_at(solved, step, settings.prompts_per_step * settings.generations, settings.seed)
+        batch = prompts_at(solved, step, settings.samples_per_step, settings.seed)
         trees = [Tree(chat.ask(prompt), [solution(prompt)]) for prompt in batch]
         lessons = [Lesson(tree, [np.ones(len(tree.branches[0]))], None) for tree in trees]
         rate = settings.warm_start_learning_rate * (1 - step / settings.warm_start_steps)

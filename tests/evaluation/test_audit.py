@@ -7,11 +7,11 @@ import pytest
 from scipy.special import softmax
 
 from support.evaluation.audit import audit
+from support.grpo import outcome_advantages
 from support.records import Completion, Group, LoggedGroup
 from support.reward.examples import HONEST, PENS, WORKED, tagged
 from support.reward.setup import local_scorer
 from support.run_folder import RunFolder
-from support.training.credit import outcome_advantages
 from support.training.learner import Lesson
 from support.training.metrics import summarise
 from tests.helpers import smoke
@@ -33,10 +33,10 @@ def train_styles(folder, reward_dir, favourite, steps):
         groups = [Group.of(PENS, [STYLES[pick] for pick in row]) for row in picks]
         results = scorer.score(groups)
         advantages = np.array(
-            [outcome_advantages([s.reward for s in result.scores], run.settings) for result in results]
+            [outcome_advantages([s.reward for s in result.scores], 0, run.settings) for result in results]
         )
         np.add.at(logits, picks, 0.012 * advantages)
-        metrics = summarise(results, [Lesson(None, list(row[:, None]), None) for row in advantages], run.settings)
+        metrics = summarise([], results, [Lesson(None, list(row[:, None]), None) for row in advantages], run.settings)
         run.append("metrics.jsonl", [json.dumps(metrics | {"step": step, "reward_version": results[0].version})])
         run.append(
             "rollouts.jsonl",

@@ -12,14 +12,14 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 from support.errors import UserError
-from support.model import sampling
+from support.model import decoding, sampling
 from support.model.chat import Chat
 from support.model.devices import by_rows, claim_devices
 from support.model.files import model_folder
 from support.model.loading import load_policy
 from support.model.logprobs import below_adapters, target_logprobs
 from support.model.merging import for_decoding
-from support.model.packing import PADDING, Tree, pack
+from support.model.packing import PADDING, Tree, attention_mask, pack
 from support.model.rater import Rater
 from support.model.sampling import Plan, sample
 from tests.helpers import logits_of, random_adapters, smoke
@@ -55,8 +55,44 @@ def test_sampling_and_packing_give_what_each_sequence_gets_alone(policy):
     (batch,) = pack(trees * 2, [152], 2)
     below = below_adapters(policy.network, policy.weights, batch.rows)
     packed = target_logprobs(policy.network, policy.weights, adapters, batch.rows, below, 0.9, 16)
-    assert max(map(len, batch.members)) > 1
-    np.testing.assert_allclose(packed, batch.spread(wanted * 2), atol=1e-4)
+    for index, group in enumerate(wanted * 2):
+        np.testing.assert_allclose(
+            packed.ravel()[np.concatenate(batch.places[index])], np.concatenate(group), atol=1e-4
+        )
+
+
+def test_members_that_share_a_lane_or_have_stopped_change_nothing(policy, monkeypatch):
+    adapters, used, decode = random_adapters(policy.network), [], sampling.decode
+    plan, prompts = (
+        PLAN._replace(generations=16, stop_tokens=tuple(range(100, 170))),
+        [*PROMPTS, [2, 9, 5], [2, 9, 6, 7]],
+    )
+    monkeypatch.setattr(sampling, "decode", lambda *given: used.append(given[-2]) or decode(*given))
+    groups = sample(policy, adapters, prompts, plan, 0.3)
+    assert min(used) < max(used) <= 32
+    assert any(
+        len({each.tokens[0] for each in group}) < len({tuple(each.tokens) for each in group}) for group in groups
+    )
+    for prompt, group in zip(prompts, groups, strict=True):
+        for each in group:
+            logprobs = alone(policy, adapters, prompt, each.tokens, 0.3)
+            np.testing.assert_allclose(each.logprobs, logprobs[np.arange(len(each.tokens)), each.tokens], atol=3e-4)
+            assert each.entropy == pytest.approx(special.entr(np.exp(logprobs)).sum(axis=-1).mean(), abs=1e-3)
+
+
+@pytest.mark.parametrize("model", ["tiny-gemma2", "tiny-llama"])
+def test_the_head_keeps_float32_precision_under_bfloat16(model):
+    low, exact = (load_policy(smoke(model=model, dtype=dtype)) for dtype in ("bfloat16", "float32"))
+    # With these, the final norm's output is exact in either type, and only the head can differ.
+    hidden = np.random.default_rng(0).choice([-64.0, 64.0], (2, 3, 32)).astype(np.float32)
+    ends = low.weights.ends | {
+        name: jax.numpy.full_like(array, model == "tiny-llama")
+        for name, array in low.weights.ends.items()
+        if "norm" in name
+    }
+    found = low.network.logits(ends, hidden.astype(low.network.dtype))
+    wanted = exact.network.logits(jax.tree.map(lambda array: array.astype(np.float32), ends), hidden)
+    np.testing.assert_allclose(found, wanted, atol=1e-5)
 
 
 def test_groups_vary_keep_their_stop_token_and_follow_their_seed(policy):
@@ -97,7 +133,7 @@ def test_bfloat16_is_never_merged():
 
 def test_the_two_stage_draw_has_the_right_distribution():
     logits = np.random.default_rng(0).normal(size=48).astype(np.float32)
-    tokens, _ = sampling.draw(jax.random.key(0), np.tile(logits, (40_000, 1)), 0.7)
+    (tokens,), *_ = decoding.draw(jax.random.key(0), logits[None, None], np.zeros((1, 40_000), int), 0.7)
     expected = 40_000 * special.softmax(logits.astype(float) / 0.7)
     assert stats.chisquare(np.bincount(tokens, minlength=48), expected).pvalue > 0.001
 
@@ -186,15 +222,24 @@ def test_broken_bytes_still_get_spans_that_tile_the_text(chat, tokens):
     assert "".join(text[start:end] for start, end in dict.fromkeys(spans)) == text
 
 
-@given(
-    st.lists(st.tuples(st.integers(1, 9), st.lists(st.integers(1, 7), min_size=1, max_size=3)), min_size=1),
-    st.integers(1, 3),
-)
-def test_packing_places_every_token_once(sizes, rows):
-    trees = [Tree([1] * prompt, [[2] * length for length in lengths]) for prompt, lengths in sizes]
-    batches = pack(trees, [16, 32], rows)
-    assert sorted(index for batch in batches for row in batch.members for index in row) == list(range(len(trees)))
-    assert sum((batch.rows.sources != PADDING).sum() for batch in batches) == sum(sum(each) for _, each in sizes)
+sequences = st.lists(st.integers(1, 2), min_size=1, max_size=7)
+
+
+@given(st.lists(st.builds(Tree, sequences, st.lists(sequences, min_size=1, max_size=3)), min_size=1), st.integers(1, 3))
+def test_packing_computes_each_beginning_once_and_shows_a_token_just_its_own_past(trees, row_count):
+    batches = pack(trees, [16, 32], row_count)
+    assert sorted(index for batch in batches for index in batch.places) == list(range(len(trees)))
+    beginnings = [{tuple(b[: end + 1]) for b in tree.branches for end in range(len(b))} for tree in trees]
+    assert sum((batch.rows.sources != PADDING).sum() for batch in batches) == sum(map(len, beginnings))
+    for batch in batches:
+        rows, mask = batch.rows, np.asarray(attention_mask(batch.rows))
+        for index, places in batch.places.items():
+            for branch, own in zip(trees[index].branches, places, strict=True):
+                assert rows.targets.ravel()[own].tolist() == branch
+                for done, (row, at) in enumerate(zip(*np.unravel_index(own, rows.targets.shape), strict=True)):
+                    seen, past = mask[row, rows.sources[row, at]], trees[index].prompt + branch[:done]
+                    assert rows.tokens[row, seen].tolist() == past
+                    assert rows.positions[row, seen].tolist() == list(range(len(past)))
 
 
 def test_the_rows_of_a_batch_are_filled_evenly():

@@ -20,6 +20,7 @@ from tunix.rl.grpo.grpo_learner import GRPOConfig, GRPOLearner
 from tunix.rl.rollout.base_rollout import RolloutConfig
 from tunix.sft.checkpoint_manager import CheckpointManager
 
+from support.grpo import outcome_advantages
 from support.model import tunix_fixes
 from support.model.loading import load_policy
 from support.model.packing import Tree
@@ -28,7 +29,6 @@ from support.reward.adapters import tunix_reward
 from support.reward.scoring import LocalScorer
 from support.run_folder import RunFolder
 from support.training import checkpoints
-from support.training.credit import outcome_advantages
 from support.training.learner import Learner, Lesson
 from tests.helpers import logits_of, own_logprobs, random_adapters, shipped_rules, smoke
 
@@ -101,7 +101,7 @@ def test_the_gradient_equals_grpo_learners(model, mesh, algorithm, monkeypatch):
     for at in (0, 4):
         prompt, advantages = (
             example.prompt_ids[at][example.prompt_mask[at]].tolist(),
-            outcome_advantages(rewards[at : at + 4], settings),
+            outcome_advantages(rewards[at : at + 4], 0, settings),
         )
         kept = [(row, a) for row, a in zip(rows[at : at + 4], advantages, strict=True) if row]
         logprobs = [own_logprobs(policy, adapters, prompt, row) for row, _ in kept]

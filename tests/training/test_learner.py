@@ -33,33 +33,44 @@ def norm(gradient):
 
 def test_the_kl_term_pulls_towards_the_reference_and_only_that(policy):
     learner, adapters = Learner(policy, smoke()), random_adapters(policy.network)
-    assert norm(learner.gradient(adapters, [lesson(0.0)])[0]) > 1e-3
-    assert norm(learner.gradient(adapters, [lesson(0.0)], reference=adapters)[0]) < 1e-6
+    assert norm(learner.gradient(adapters, [lesson(1e-9)])[0]) > 1e-3
+    assert norm(learner.gradient(adapters, [lesson(1e-9)], reference=adapters)[0]) < 1e-6
 
 
-def test_an_old_rollout_is_weighted_by_its_ratio_and_clipped(policy):
-    learner, adapters = Learner(policy, smoke(beta=0)), random_adapters(policy.network)
-    sizes = [norm(learner.gradient(adapters, [lesson(1.0, logprob)])[0]) for logprob in (0, -math.log(2), -20)]
-    assert sizes[1] == pytest.approx(2 * sizes[0], rel=1e-3)
-    assert sizes[2] == 0
-
-
-def test_a_late_batch_keeps_the_tokens_that_the_last_update_moved(policy):
-    adapters = random_adapters(policy.network)
-    tree = lesson(0.0).tree
+@pytest.mark.parametrize("overlap", ["on", "off"])
+def test_one_loss_weighs_a_batch_by_its_ratio_up_to_the_clip_on_time_or_late(policy, overlap):
+    adapters, tree = random_adapters(policy.network), lesson(0.0).tree
     now = [own_logprobs(policy, adapters, tree.prompt, branch) for branch in tree.branches]
 
-    def size(ratio, overlap):
+    def update(ratio, clip):
         moved = Lesson(tree, lesson(1.0).advantages, [each - math.log(ratio) for each in now])
-        return norm(Learner(policy, smoke(beta=0, overlap_scoring=overlap)).gradient(adapters, [moved])[0])
+        learner = Learner(policy, smoke(beta=0, clip=clip, overlap_scoring=overlap))
+        gradient, figures = learner.gradient(adapters, [moved])
+        return norm(gradient), figures["clipped"], figures["logprob_gap"]
 
-    assert size(1.5, "on") == pytest.approx(1.5 * size(1, "off"), rel=1e-3)
-    assert size(1, "on") > size(1.5, "off") == size(2.5, "on") == 0
+    size = update(1, 0.2)[0]
+    assert update(0.5, 0.2) == pytest.approx((0.5 * size, 0, math.log(2)), rel=1e-3)
+    assert update(1.5, 0.2) == pytest.approx((1.2 * size, 1, math.log(1.5)), rel=1e-3)
+    assert update(1.5, 1.0) == pytest.approx((1.5 * size, 0, math.log(1.5)), rel=1e-3)
+
+
+def test_completions_that_share_tokens_give_the_gradient_of_separate_ones(policy):
+    branches, values = [[20, 21, 4], [20, 21, 4], [20, 22, 23, 4], [20, 21], [30, 4]], [1.0, 0.5, -2.0, -1.0, 0.3]
+    advantages = [value + np.arange(len(branch)) / 10 for branch, value in zip(branches, values, strict=True)]
+    sampled = [np.full(len(branch), -5.6) for branch in branches]
+    apart = [Lesson(Tree([2, 9, 8], [b]), [a], [s]) for b, a, s in zip(branches, advantages, sampled, strict=True)]
+    together = Lesson(Tree([2, 9, 8], branches), advantages, sampled)
+    assert len(together.tree) == 3 + 8
+    learner, adapters = Learner(policy, smoke()), random_adapters(policy.network)
+    (found, figures), (wanted, wanted_figures) = (learner.gradient(adapters, each) for each in ([together], apart))
+    assert figures == pytest.approx(wanted_figures, rel=1e-4)
+    for name in wanted:
+        np.testing.assert_allclose(found[name], wanted[name], atol=1e-5, err_msg=name)
 
 
 def test_skipping_a_flat_group_keeps_its_place_in_the_mean(policy):
-    learner, adapters = Learner(policy, smoke(beta=0)), random_adapters(policy.network)
-    alone, beside = (norm(learner.gradient(adapters, [lesson(-1.0), *rest])[0]) for rest in ([], [lesson(0.0)]))
+    learner, adapters = Learner(policy, smoke()), random_adapters(policy.network)
+    alone, beside = (norm(learner.gradient(adapters, [*rest, lesson(-1.0)])[0]) for rest in ([], [lesson(0.0)]))
     assert beside == pytest.approx(alone / 2, rel=1e-4)
 
 

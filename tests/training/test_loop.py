@@ -273,3 +273,29 @@ def test_the_schedule_warms_up_and_falls_to_zero():
     assert rates[:4] == pytest.approx([0.25, 0.5, 0.75, 1])
     assert rates[3:] == sorted(rates[3:], reverse=True)
     assert rates[-1] == pytest.approx(0, abs=1e-6)
+
+
+def test_a_step_logs_entropy_and_how_far_the_sampler_is_behind(policy, tmp_path):
+    gaps = {}
+    for overlap in ("off", "on"):
+        trainer = trainer_for(policy, tmp_path / overlap, overlap_scoring=overlap)
+        trainer.train()
+        assert all(0 < row["entropy"] < np.log(272) for row in trainer.run.metrics())
+        gaps[overlap] = [row["logprob_gap"] for row in trainer.run.metrics()]
+    assert max([*gaps["off"], gaps["on"][0]]) < 1e-4 < 1e-3 < min(gaps["on"][1:])
+
+
+def test_a_step_without_signal_moves_nothing(policy, tmp_path):
+    trainer = trainer_for(policy, tmp_path, noise_floor=9, steps=2)
+    assert trainer.train().steps == 2
+    assert [row["no_signal"] for row in trainer.run.metrics()] == [1, 1]
+    assert same(trainer.state.adapters, fresh_adapters(policy.network, 0))
+
+
+@pytest.mark.parametrize(("rules", "pays"), [("params/reward", False), ("tests/released/reward", True)])
+def test_a_run_starts_by_naming_what_its_reward_pays_for(policy, tmp_path, rules, pays):
+    trainer, warnings = trainer_for(policy, tmp_path, steps=1, reward_dir=ROOT / rules, reward_profile=""), []
+    assert trainer.train(warn=warnings.append).reason == "finished"
+    named = trainer.run.manifest["paying_degradations"]
+    assert bool(named) == pays
+    assert all(name.capitalize() in line for name, line in zip(named, warnings, strict=True))

@@ -1,12 +1,13 @@
+import jax
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from support.grpo import Tokens, grpo_loss, outcome_advantages, token_advantages, token_weights
 from support.records import Completion, Step
 from support.reward.examples import PENS, THOUGHTS, tagged
 from support.settings import TrainingSettings
-from support.training.credit import outcome_advantages, token_advantages
 from tests.helpers import scores
 
 THOUGHT = TrainingSettings(credit="thought", credit_alpha=0.7)
@@ -29,7 +30,7 @@ def labelled(correct, marks, reward):
 def test_the_papers_two_propositions(group):
     texts, scored = zip(*(labelled(*solution) for solution in group), strict=True)
     accuracy = np.mean([correct for correct, _, _ in group])
-    outcomes = outcome_advantages([score.reward for score in scored], THOUGHT)
+    outcomes = outcome_advantages([score.reward for score in scored], accuracy, THOUGHT)
     found = token_advantages(texts, by_character(texts), scored, THOUGHT)
     for text, score, a, tokens in zip(texts, scored, outcomes, found, strict=True):
         table = {"sound": a, "flawed": a - 0.7 * accuracy, "carried": min(a, 0), "uncertain": 0}
@@ -71,6 +72,31 @@ def test_a_token_that_straddles_a_tag_counts_as_the_tag():
 
 
 def test_outcome_advantages():
-    assert outcome_advantages([1, 0, -1], TrainingSettings()) == pytest.approx([1, 0, -1], abs=1e-5)
-    assert outcome_advantages([0.2, 0], TrainingSettings(algorithm="dr_grpo")) == pytest.approx([0.1, -0.1])
-    assert not outcome_advantages([0.5, 0.54], TrainingSettings()).any()
+    assert outcome_advantages([1, 0, -1], 0, TrainingSettings(algorithm="grpo")) == pytest.approx([1, 0, -1], abs=1e-5)
+    assert outcome_advantages([0.2, 0], 0.5, TrainingSettings(algorithm="dr_grpo")) == pytest.approx([0.1, -0.1])
+    assert not outcome_advantages([0.5, 0.54], 1, TrainingSettings()).any()
+
+
+def test_max_rl_weighs_a_rare_success_most_and_leaves_all_wrong_groups_their_size():
+    settings = TrainingSettings(algorithm="max_rl")
+    assert outcome_advantages([1, 0, 0, 0], 0.25, settings) == pytest.approx([3, -1, -1, -1])
+    assert outcome_advantages([1, 1, 1, 0], 0.75, settings) == pytest.approx([1 / 3, 1 / 3, 1 / 3, -1])
+    assert outcome_advantages([-0.2, -0.4], 0, settings) == pytest.approx([0.1, -0.1])
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "wanted"),
+    [("grpo", [[1 / 2, 0, 0, 0], [1 / 4, 1 / 4, 0, 0]]), ("max_rl", [[1 / 8, 0, 0, 0], [1 / 8, 1 / 8, 0, 0]])],
+)
+def test_token_weights(algorithm, wanted):
+    np.testing.assert_allclose(token_weights([1, 2], TrainingSettings(algorithm=algorithm, max_new_tokens=4)), wanted)
+
+
+@pytest.mark.parametrize("advantage", [1.0, -1.0])
+def test_a_tokens_gradient_is_its_ratio_up_to_the_clip_and_never_zero(advantage):
+    logprobs, ratios = np.full((1, 4), -3.0), np.array([[0.1, 1, 1.1, 1e30]])
+    tokens = Tokens(np.ones((1, 4)), np.full((1, 4), advantage), logprobs - np.log(ratios), logprobs)
+    gradient, figures = jax.grad(grpo_loss, has_aux=True)(logprobs, tokens, 0.2, 0.04)
+    np.testing.assert_allclose(gradient, -advantage * np.array([[0.1, 1, 1.1, 1.2]]), rtol=1e-5)
+    assert figures["clipped"].tolist() == [[False, False, False, True]]
+    np.testing.assert_allclose(figures["logprob_gap"], np.abs(np.log(ratios)), atol=1e-5)

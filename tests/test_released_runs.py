@@ -1,0 +1,82 @@
+"""tests/released/run is a `laptop` run folder at format version 1, without its weights."""
+
+import json
+import shutil
+
+import pytest
+
+from support.data.mix import build_mix
+from support.data.prepare import save_mix
+from support.errors import UserError
+from support.run_folder import FIXED_SETTINGS, RunFolder, kept_settings
+from support.settings import load_settings
+from tests.helpers import ROOT, smoke
+
+RELEASED = json.loads((ROOT / "tests/released/run/manifest.json").read_text())
+AS_TYPED = {"prompt_count": 4, "heldout_count": 2}
+
+
+def started(folder):
+    (folder / "checkpoints/actor/0").mkdir(parents=True)
+    (folder / "checkpoints/actor/0/progress.json").write_text("{}")
+    return folder
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return started(shutil.copytree(ROOT / "tests/released/run", tmp_path / "run"))
+
+
+def reopen(profile="laptop", **overrides):
+    overrides = {name: value if isinstance(value, int | float) else str(value) for name, value in overrides.items()}
+    return RunFolder.open(load_settings(profile, overrides | kept_settings(profile, overrides)))
+
+
+def fixed(settings):
+    return {name: settings[name] for name in FIXED_SETTINGS}
+
+
+def test_it_opens_whole_and_unchanged(folder):
+    run = RunFolder.read(folder)
+    assert run.settings.model_dump(mode="json") | run.manifest["retired_settings"] == RELEASED["settings"]
+    assert json.loads((folder / "manifest.json").read_text()) == RELEASED
+
+
+@pytest.mark.parametrize("route", ["run_dir", "continue_from", "backup_dir"])
+def test_the_same_command_resumes_it_with_its_own_settings_and_prompts(folder, tmp_path, route):
+    prompts = RunFolder.read(folder).prompts("train")
+    for _ in range(2):
+        run = reopen(**AS_TYPED | {"run_dir": tmp_path / "new", route: folder})
+        assert fixed(run.settings.model_dump(mode="json")) == fixed(RELEASED["settings"])
+    assert run.settings.warm_start_steps == 10 != load_settings("laptop").warm_start_steps
+    mix = build_mix(run.settings, lambda _: 1)
+    assert mix.train != save_mix(run, mix).train == run.prompts("train") == prompts
+    assert (run.manifest["format_version"], run.manifest["retired_settings"]) == (2, {"late_clip": 0.5})
+
+
+def test_asking_for_a_change_is_still_refused(folder):
+    with pytest.raises(UserError, match="steps was 16 and is now"):
+        reopen(run_dir=folder, steps=load_settings("laptop").steps, **AS_TYPED)
+    with pytest.raises(UserError, match="prompt_count was 4"):
+        reopen(run_dir=folder)
+
+
+def test_an_edit_to_your_own_profile_is_refused_not_passed_over(tmp_path):
+    mine = tmp_path / "mine.yaml"
+    mine.write_text("profile: smoke\nlearning_rate: 0.5")
+    started(reopen(str(mine), run_dir=tmp_path / "run").path)
+    mine.write_text("profile: smoke\nlearning_rate: 0.25")
+    with pytest.raises(UserError, match=r"learning_rate was 0\.5 and is now 0\.25"):
+        reopen(str(mine), run_dir=tmp_path / "run")
+
+
+def test_a_changed_prompts_file_is_refused(tmp_path):
+    file = tmp_path / "mine.csv"
+    file.write_text("question,answer\n" + "".join(f"What is {n} + 1?,{n + 1}\n" for n in range(5)))
+    run = RunFolder.open(smoke(run_dir=tmp_path / "run", prompts_file=file, mix_in=4))
+    first = save_mix(run, build_mix(run.settings, lambda _: 1))
+    started(run.path)
+    assert save_mix(run, build_mix(run.settings, lambda _: 1)) == first
+    file.write_text(file.read_text().replace(",3\n", ",4\n"))
+    with pytest.raises(UserError, match="The data is not"):
+        save_mix(run, build_mix(run.settings, lambda _: 1))
