@@ -4,7 +4,7 @@ CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(
 UV = $(firstword $(wildcard $(BIN)/uv) $(shell command -v uv) $(BIN)/uv)
 PEERS := .venv-peers
 
-.PHONY: setup run test lab lint proofs bench bench-judge bench-scaling bench-full-size rates experiment notebooks lock
+.PHONY: setup run test lab lint proofs bench bench-judge bench-precision bench-scaling bench-full-size rates experiment notebooks lock
 
 setup: $(READY)
 
@@ -46,6 +46,9 @@ bench: $(READY) $(PEERS)/.ready
 
 bench-judge: $(READY)
 	$(BIN)/python -m benchmarks.overlap $(ARGS)
+
+bench-precision: $(READY)
+	$(BIN)/python -m benchmarks.precision
 
 bench-scaling: $(READY)
 	$(BIN)/python -m benchmarks.scaling

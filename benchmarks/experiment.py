@@ -1,118 +1,131 @@
 """`make experiment`: does scoring the reasoning beat scoring the answer alone? docs/experiment.md has the design.
 
-Every run is notebook 05 under Papermill, in a folder of its own. The same command resumes.
+Each finished run is kept in the output folder, so the same command resumes.
 """
 
 import argparse
+import itertools
 import json
-import shutil
+import multiprocessing
+import os
+from collections.abc import Iterable
+from multiprocessing.pool import Pool
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from benchmarks.harness import interval
-from support import assets, series
-from support.data.prepare import ensure_prompts
-from support.evaluation.answering import answer
-from support.evaluation.heldout import measure
-from support.model.loading import Policy, load_policy
-from support.run_folder import RunFolder
-from support.settings import load_settings
+from benchmarks import arms, chains
+from benchmarks.arms import Arm, Task
+from support.evaluation.intervals import mean_interval
+from support.quiet import quieten
 from support.storage import write_whole
-from support.training.checkpoints import load_adapters
 
-SEEDS = (1, 2, 3)
-WARM_STEPS, STEPS, MEASURED_EVERY = 8, 8, 4
-SHARED = {
-    "difficulties": [2, 3],
-    "heldout_count": 96,
-    "eval_batch": 96,
-    "max_prompt_tokens": 104,
-    "worked_example": False,
-    "max_new_tokens": 56,
-    "eval_max_new_tokens": 56,
-    "prompts_per_step": 4,
-    "generations": 4,
-    "lora_layers": 15,
-    "beta": 0,
-    "noise_floor": 0.05,
-    "learning_rate": 2e-4,
-    "warmup_steps": 1,
-    "warm_start_steps": WARM_STEPS,
-    "warm_start_learning_rate": 2e-3,
-    "credit": "outcome",
-    "steps": STEPS,
-    "checkpoint_every": MEASURED_EVERY,
-    "checkpoints_kept": 99,
+BASELINE, DEFAULTS = "outcome only", "tiers"
+THOUGHT, LATE = {"credit": "thought"}, {"overlap_scoring": "on"}
+TUNED = {
+    BASELINE: Arm(outcome_only=True),
+    "outcome, thought credit": Arm(THOUGHT, outcome_only=True),
+    DEFAULTS: Arm(),
+    "tiers, thought credit": Arm(THOUGHT),
+    "tiers, shuffled labels": Arm(THOUGHT, shuffled_labels=True),
+    "SFT": Arm(supervised=True),
+    "tiers, algorithm grpo": Arm({"algorithm": "grpo"}),
 }
-BASELINE, CONTROL = "outcome only", "SFT alone"
-MEASURES = ("correct", "correct_and_sound")
-OUTCOME_ONLY = """
-_four_tiers = score
+AT_THE_DEFAULTS_RATE = {"tiers, one update late": Arm(LATE)}
+ARMS = TUNED | AT_THE_DEFAULTS_RATE
+RATES = (1e-4, 2e-4, 4e-4)
+TUNING_SEEDS, SEEDS = (101, 102), tuple(range(1, 9))
+Curve = dict[int, dict[str, float]]
 
 
-def score(prompt, text, facts, rating, config):
-    return 1.0 if facts.correct else -1.0, _four_tiers(prompt, text, facts, rating, config)[1]
-"""
+class Job(NamedTuple):
+    out: Path
+    arm: str
+    rate: float
+    seed: int
+    split: str
 
 
-def arms(folder: Path) -> dict[str, dict[str, Any]]:
-    rules = shutil.copytree(assets.home() / "params/reward", folder / "outcome-rules", dirs_exist_ok=True)
-    with (rules / "reward.py").open("a") as file:
-        file.write(OUTCOME_ONLY)
-    return {
-        BASELINE: {"reward_dir": str(rules)},
-        "four tiers": {},
-        "four tiers, thought credit": {"credit": "thought"},
-        CONTROL: {"warm_start_steps": WARM_STEPS + STEPS, "steps": 0, "epochs": 0},
-    }
+def _take_a_core(cores: Any) -> None:
+    """So small a model gains nothing from a second core, and XLA's threads would get in each other's way."""
+    quieten()
+    os.sched_setaffinity(0, {cores.get()})
 
 
-def train(folder: Path, overrides: dict[str, Any], warm: RunFolder | None) -> RunFolder:
-    run = RunFolder.open(load_settings("laptop", overrides | {"run_dir": str(folder)}))
-    if warm and not run.saved_steps:
-        # A seed's GRPO arms would each compute this same warm start.
-        ensure_prompts(run)
-        run.pin("model", warm.manifest["model_fingerprint"])
-        draft = shutil.copytree(warm.checkpoints / "0", run.checkpoints / "copying", dirs_exist_ok=True)
-        draft.rename(run.checkpoints / "0")
-    if (run.manifest.get("ending") or {}).get("reason") != "finished":
-        series.execute(assets.home() / "notebooks/05_grpo_training.ipynb", run, overrides, echo=False)
-    return run
+def workers() -> Pool:
+    context = multiprocessing.get_context("spawn")
+    cores, available = context.Queue(), sorted(os.sched_getaffinity(0))[:8]
+    for core in available:
+        cores.put(core)
+    return context.Pool(len(available), _take_a_core, (cores,))
 
 
-def measured(policy: Policy, run: RunFolder, step: int) -> np.ndarray:
-    """[measure, problem], for one checkpoint."""
-    file, problems = run.path / f"heldout-{step}.json", run.prompts("heldout")
+def run(job: Job) -> Curve:
+    file = job.out / "runs" / f"{job.arm.replace(',', '').replace(' ', '-')}-{job.rate:g}-{job.split}-{job.seed}.json"
     if not file.exists():
-        problems.sort(key=lambda problem: (problem.difficulty, problem.prompt))
-        adapters = load_adapters(run, policy.network, step)
-        completions = answer(policy, adapters, problems, run.settings)
-        rows = [measure(problem, each) | dict(each) for problem, each in zip(problems, completions, strict=True)]
-        write_whole(file, json.dumps(rows))
-    return np.array([[row[name] for row in json.loads(file.read_text())] for name in MEASURES])
+        shares = arms.MEASURED_AT if job.split == "test" else [1.0]
+        write_whole(
+            file,
+            json.dumps(arms.run_arm(Task(job.out / "model"), ARMS[job.arm], job.rate, job.seed, job.split, shares)),
+        )
+    curve = {int(samples): found for samples, found in json.loads(file.read_text()).items()}
+    print(f"{file.stem}: {final(curve, 'correct'):.1%}", flush=True)
+    return curve
 
 
-def summarise(curves: dict[str, dict[int, np.ndarray]], runs: dict[str, list[RunFolder]]) -> dict[str, Any]:
-    """`curves` holds [seed, measure, problem] for each arm, by the steps taken since the shared warm start."""
-    baseline, summary = curves[BASELINE][STEPS], {}
-    for name, curve in curves.items():
-        final, per_step = curve[STEPS], SHARED["prompts_per_step"] * SHARED["generations"]
-        by_samples = {step * per_step: round(found[:, 0].mean(), 4) for step, found in curve.items()}
-        rows = [row for run in runs[name] for row in run.metrics()]
+def final(curve: Curve, measure: str) -> float:
+    return curve[max(curve)][measure]
+
+
+def tune(pool: Pool, out: Path) -> dict[str, dict[float, float]]:
+    """Each arm's mean final correctness by rate. The grid doubles or halves until the best rate lies inside it."""
+    found: dict[str, dict[float, float]] = {name: {} for name in TUNED}
+    wanted = [(name, rate * (8 if arm.supervised else 1)) for name, arm in TUNED.items() for rate in RATES]
+    while wanted:
+        jobs = [Job(out, name, rate, seed, "tuning") for name, rate in wanted for seed in TUNING_SEEDS]
+        scores = np.reshape([final(curve, "correct") for curve in pool.map(run, jobs, 1)], (len(wanted), -1))
+        for (name, rate), score in zip(wanted, scores.mean(axis=1), strict=True):
+            found[name][rate] = round(float(score), 4)
+        best = {name: max(scores, key=scores.__getitem__) for name, scores in found.items()}
+        wanted = [(name, rate * 2) for name, rate in best.items() if rate == max(found[name])]
+        wanted += [(name, rate / 2) for name, rate in best.items() if rate == min(found[name])]
+    return {name: dict(sorted(scores.items())) for name, scores in found.items()}
+
+
+def over_seeds(values: Iterable[float]) -> dict[str, float | None]:
+    """The mean, and its 95% t-interval."""
+    values = list(values)
+    ends = zip(("mean", "low", "high"), (np.mean(values), *mean_interval(values)), strict=True)
+    return {name: None if value is None else round(float(value), 4) for name, value in ends}
+
+
+def samples_to_reach(target: float, correct: dict[int, float]) -> int | None:
+    """Where a curve first reaches the target, on a straight line between its points. None if it never does."""
+    points = sorted(correct.items())
+    for (before, low), (after, high) in itertools.pairwise(points):
+        if high >= target:
+            return before if low >= target else round(before + (after - before) * (target - low) / (high - low))
+    return None
+
+
+def summarise(base: dict[str, float], curves: dict[str, list[Curve]]) -> dict[str, dict[str, Any]]:
+    """`curves` holds each arm's runs in the order of the seeds, which pairs them."""
+
+    def against(name: str, other: str) -> dict[str, Any]:
+        pairs = list(zip(curves[name], curves[other], strict=True))
+        return {measure: over_seeds(final(a, measure) - final(b, measure) for a, b in pairs) for measure in base}
+
+    target, summary = round(float(np.mean([final(curve, "correct") for curve in curves[BASELINE]])), 4), {}
+    for name, runs in curves.items():
+        correct = {n: round(float(np.mean([curve[n]["correct"] for curve in runs])), 4) for n in runs[0]}
+        correct = {0: base["correct"]} | correct
         summary[name] = {
-            **{
-                m: interval(final[:, i]) | {"by_seed": final[:, i].mean(1).round(4).tolist()}
-                for i, m in enumerate(MEASURES)
-            },
-            "against_outcome_only": {m: interval(final[:, i] - baseline[:, i]) for i, m in enumerate(MEASURES)},
-            "against_warm_start": {m: interval(final[:, i] - curve[0][:, i]) for i, m in enumerate(MEASURES)},
-            "correct_by_samples": by_samples,
-            "samples_to_match": next((n for n, v in by_samples.items() if v >= round(baseline[:, 0].mean(), 4)), None),
-            "tokens_with_changed_advantage": round(np.mean([row["credit_changed"] for row in rows]), 4)
-            if rows
-            else None,
+            "final": {measure: over_seeds(final(curve, measure) for curve in runs) for measure in base},
+            "against_outcome_only": against(name, BASELINE),
+            "against_defaults": against(name, DEFAULTS)["correct"],
+            "correct_by_samples": correct,
+            "samples_to_match": samples_to_reach(target, correct) if len(correct) > 2 else None,
         }
     return summary
 
@@ -122,27 +135,20 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("outputs/experiment"))
     parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS)
     arguments = parser.parse_args()
-    policy = load_policy(load_settings("laptop", SHARED))
-    runs: dict[str, list[RunFolder]] = {}
-    for seed in arguments.seeds:
-        for name, change in arms(arguments.out).items():
-            warm = None if name in (BASELINE, CONTROL) else runs[BASELINE][-1]
-            folder = arguments.out / f"{name.replace(',', '').replace(' ', '-')}-{seed}"
-            run = train(folder, SHARED | change | {"seed": seed}, warm)
-            runs.setdefault(name, []).append(run)
-            print(f"{name}, seed {seed}: {measured(policy, run, run.saved_steps[-1]).mean(1).round(3)}", flush=True)
-    start = np.array([measured(policy, run, 0) for run in runs[BASELINE]])
-    curves = {}
-    for name, own in runs.items():
-        saved = {STEPS: 0} if name == CONTROL else {step: step for step in own[0].saved_steps[1:]}
-        curves[name] = {0: start} | {at: np.array([measured(policy, run, s) for run in own]) for at, s in saved.items()}
-    results = {
-        "seeds": list(arguments.seeds),
-        "warm_start": {name: interval(start[:, index]) for index, name in enumerate(MEASURES)},
-        "arms": summarise(curves, runs),
-    }
-    write_whole(arguments.out / "experiment.json", json.dumps(results, indent=1) + "\n")
-    print(json.dumps(results))
+    out, model = arguments.out, arguments.out / "model"
+    with workers() as pool:
+        pool.apply(chains.pretrain, (model,))
+        tuning = tune(pool, out)
+        rates = {name: max(scores, key=scores.__getitem__) for name, scores in tuning.items()}
+        rates |= dict.fromkeys(AT_THE_DEFAULTS_RATE, rates[DEFAULTS])
+        jobs = [Job(out, name, rates[name], seed, "test") for seed in arguments.seeds for name in ARMS]
+        done = pool.map(run, jobs, 1)
+        base = {name: round(value, 4) for name, value in pool.apply(arms.base_measures, (Task(model), "test")).items()}
+    summary = summarise(base, {name: done[index :: len(ARMS)] for index, name in enumerate(ARMS)})
+    results = {"seeds": list(arguments.seeds), "base": base, "tuning": tuning, "rates": rates, "arms": summary}
+    write_whole(out / "experiment.json", json.dumps(results, indent=1) + "\n")
+    for name, found in summary.items():
+        print(name, found["final"]["correct"], "against outcome only:", found["against_outcome_only"]["correct"])
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ from support.data.prepare import save_mix
 from support.data.problems import generate
 from support.evaluation.audit import Audit, audit
 from support.evaluation.plots import training_curves
+from support.grpo import token_advantages
 from support.model.chat import Chat
 from support.model.loading import load_policy
 from support.records import Group, Prompt
@@ -25,7 +26,6 @@ from support.reward.replay import replay
 from support.reward.setup import local_scorer
 from support.run_folder import RunFolder
 from support.settings import load_settings
-from support.training.credit import token_advantages
 
 PROMPTS, SENTENCES, STEPS = 2_000, 40, 300
 ROUNDS = 5

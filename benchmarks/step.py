@@ -5,6 +5,7 @@ Each runs in its own process and they take one step each in turn, so a noisy mac
 
 import argparse
 import contextlib
+import dataclasses
 import json
 import os
 import statistics
@@ -17,7 +18,7 @@ from typing import Any
 
 import pandas as pd
 
-from benchmarks.contenders.workload import WORKLOADS
+from benchmarks.workloads import WORKLOADS
 from support.storage import write_whole
 
 CONTENDERS = {
@@ -25,17 +26,17 @@ CONTENDERS = {
     "tunix": (sys.executable, "stock_tunix"),
     "trl": (".venv-peers/bin/python", "stock_trl"),
 }
-TIMED_STEPS = {"short": 7, "long": 3}
+TIMED_STEPS = {"short": 7, "long": 3, "default": 3}
 
 
 class Contender:
-    def __init__(self, name: str, workload: str, scratch: str) -> None:
+    def __init__(self, name: str, scratch: str) -> None:
         python, module = CONTENDERS[name]
         self._log = Path(scratch, f"{name}.log")
         began = time.perf_counter()
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
-                [python, "-m", f"benchmarks.contenders.{module}", workload, scratch],
+                [python, "-m", f"benchmarks.contenders.{module}", scratch],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
@@ -61,9 +62,10 @@ class Contender:
 
 def race(workload: str, names: list[str], steps: int) -> dict[str, dict[str, Any]]:
     with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
-        contenders = {}
+        contenders, work = {}, WORKLOADS[workload]()
+        write_whole(Path(scratch, "workload.json"), json.dumps(dataclasses.asdict(work)))
         for name in names:
-            contenders[name] = Contender(name, workload, scratch)
+            contenders[name] = Contender(name, scratch)
             stack.callback(contenders[name].process.wait)
             stack.callback(contenders[name].process.kill)
         # Tunix compiles once more in its second update, so one round is thrown away.
@@ -80,6 +82,7 @@ def race(workload: str, names: list[str], steps: int) -> dict[str, dict[str, Any
             "first step done after": contender.first_step,
             "peak GB": reports[-1]["peak_bytes"] / 1e9,
         }
+        table[name]["samples a second"] = work.prompts_per_step * work.generations / table[name]["seconds a step"]
         table[name]["times ours"] = table[name]["seconds a step"] / table[names[0]]["seconds a step"]
     table[names[0]]["compilations after warm-up"] = sum(each[names[0]].get("compilations", 0) for each in rounds)
     return table
@@ -93,7 +96,7 @@ def main() -> None:
     results = {}
     for workload in arguments.workloads:
         results[workload] = race(workload, list(CONTENDERS), arguments.steps or TIMED_STEPS[workload])
-        print(f"\n{workload} prompts\n{pd.DataFrame(results[workload]).round(2).to_string(na_rep='')}", flush=True)
+        print(f"\n{workload}\n{pd.DataFrame(results[workload]).round(2).to_string(na_rep='')}", flush=True)
         if "short" in results:
             medians = {name: row["seconds a step"] for name, row in results["short"].items()}
             write_whole(

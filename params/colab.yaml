@@ -11,6 +11,7 @@ lora_rank: 64
 lora_alpha: 128
 generations: 4
 temperature: 0.9
+algorithm: max_rl
 beta: 0.04
 clip: 0.2
 learning_rate: 3.0e-6

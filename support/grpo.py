@@ -21,22 +21,24 @@ from support.steps import read_layout
 DISQUALIFIED = -2
 
 
-def group_accuracy(scores: Sequence[Score]) -> float:
-    """The share of a group that is correct; 0 for a prompt without a key."""
-    return sum(bool(score.facts.correct) for score in scores) / len(scores)
+def group_accuracy(scores: Sequence[Score]) -> float | None:
+    """The share of a group that is correct, or None for a prompt without a key."""
+    correct = [score.facts.correct for score in scores]
+    return None if None in correct else correct.count(True) / len(correct)
 
 
-def outcome_advantages(rewards: Sequence[float], accuracy: float, settings: TrainingSettings) -> np.ndarray:
+def outcome_advantages(rewards: Sequence[float], accuracy: float | None, settings: TrainingSettings) -> np.ndarray:
     """Each completion's reward minus its group's mean, scaled as `settings.algorithm` says.
 
     `grpo` divides by the rewards' standard deviation, and `dr_grpo` by nothing. `max_rl` divides by
-    the group's accuracy, if any answer is right, so that a rare success on a hard prompt weighs most.
-    All are 0 where the rewards span less than `noise_floor`.
+    the group's accuracy, if any answer is right, so that a rare success on a hard prompt weighs most;
+    without a key it divides as `grpo` does. All are 0 where the rewards span less than `noise_floor`.
     """
     values = np.asarray(rewards, float)
     if np.ptp(values) < settings.noise_floor or not np.ptp(values):
         return np.zeros(len(values))
-    scales = {"grpo": values.std(ddof=1) + 1e-6, "dr_grpo": 1, "max_rl": accuracy or 1}
+    spread = values.std(ddof=1) + 1e-6
+    scales = {"grpo": spread, "dr_grpo": 1, "max_rl": spread if accuracy is None else accuracy or 1}
     return (values - values.mean()) / scales[settings.algorithm]
 
 
@@ -46,7 +48,7 @@ def token_advantages(
     """For each completion of a group, one advantage a token. `spans` are the tokens' places in `texts`."""
     accuracy = group_accuracy(scores)
     outcomes = outcome_advantages([score.reward for score in scores], accuracy, settings)
-    penalty = settings.credit_alpha * accuracy if settings.scale_by_accuracy else 1.0
+    penalty = settings.credit_alpha * (accuracy or 0) if settings.scale_by_accuracy else 1.0
     group = []
     for text, places, score, outcome in zip(texts, spans, scores, outcomes, strict=True):
         advantages = np.full(len(places), outcome)

@@ -64,7 +64,7 @@ def kept_settings(profile: str, overrides: Mapping[str, Any]) -> dict[str, Any]:
 
 def _stored_run(settings: Settings) -> "RunFolder | None":
     """The run that these settings go on from: in their own folder, else in the backup, else in `continue_from`."""
-    for place in filter(None, (settings.folder, settings.backup_dir)):
+    for place in filter(None, (str(settings.folder), settings.backup_dir)):
         if read_manifest(Path(place).expanduser()):
             return RunFolder.read(Path(place).expanduser())
     return _find_run(Path(settings.continue_from).expanduser()) if settings.continue_from else None

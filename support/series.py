@@ -33,6 +33,10 @@ def execute(notebook: Path, run: RunFolder, overrides: Mapping[str, Any], echo: 
     except papermill.PapermillExecutionError as error:
         if error.ename in ("UserError", "StopRun"):
             raise (StopRun if error.ename == "StopRun" else UserError)(error.evalue) from None
+        if error.ename in ("ImportError", "ModuleNotFoundError") and "'support." in error.evalue:
+            raise UserError(
+                f"{notebook} is from another release: run `show-your-work init NEW_FOLDER`, and copy your edits there."
+            ) from None
         executed = run.path / "notebooks" / notebook.name
         raise UserError(
             f"{notebook.name} failed with {error.ename}: {error.evalue}\nThe traceback is in {executed}."

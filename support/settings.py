@@ -61,7 +61,7 @@ class TrainingSettings(Section):
     prompts_per_step: Count = 8
     max_new_tokens: Count = 1024
     temperature: Positive = 0.9
-    algorithm: Literal["grpo", "dr_grpo", "max_rl"] = "grpo"
+    algorithm: Literal["max_rl", "grpo", "dr_grpo"] = "max_rl"
     beta: Amount = 0.04
     clip: Positive = 0.2
     noise_floor: Amount = 0.05

@@ -82,6 +82,7 @@ def test_max_rl_weighs_a_rare_success_most_and_leaves_all_wrong_groups_their_siz
     assert outcome_advantages([1, 0, 0, 0], 0.25, settings) == pytest.approx([3, -1, -1, -1])
     assert outcome_advantages([1, 1, 1, 0], 0.75, settings) == pytest.approx([1 / 3, 1 / 3, 1 / 3, -1])
     assert outcome_advantages([-0.2, -0.4], 0, settings) == pytest.approx([0.1, -0.1])
+    assert outcome_advantages([0.3, 0.2, 0.1], None, settings) == pytest.approx([1, 0, -1], abs=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -4,32 +4,34 @@ import sys
 import tempfile
 
 import jax
+from transformers import AutoTokenizer
 
 from benchmarks.contenders import workload as w
 from benchmarks.harness import trainer_for
 from support.data.mix import Mix
 from support.data.prepare import save_mix
+from support.model.chat import shared_length
 from support.model.loading import load_policy
 from support.records import Group, Prompt, Result
 from support.run_folder import RunFolder
 from support.settings import load_settings
 from support.training import loop
 
-gate, work = w.Gate(), w.WORKLOADS[sys.argv[1]]
+work = w.Workload.given()
+gate = w.Gate(work)
 jax.monitoring.register_event_duration_secs_listener(
     lambda event, *_, **__: gate.phases.update(["compilations"] if event.endswith("backend_compile_duration") else [])
 )
 overrides = {
-    "run_dir": tempfile.mkdtemp(dir=sys.argv[2]),
+    "run_dir": tempfile.mkdtemp(dir=sys.argv[1]),
     "max_prompt_tokens": work.prompt_tokens,
-    "max_new_tokens": w.NEW_TOKENS,
-    "prompts_per_step": w.PROMPTS,
-    "generations": w.GENERATIONS,
+    "max_new_tokens": work.max_new_tokens,
+    "prompts_per_step": work.prompts_per_step,
+    "generations": work.generations,
     "lora_rank": w.RANK,
-    "lora_layers": 0,
-    "warm_start_steps": 0,
-    "beta": w.BETA,
-    "temperature": w.TEMPERATURE,
+    "lora_layers": work.lora_layers,
+    "beta": work.beta,
+    "temperature": work.temperature,
     "learning_rate": w.LEARNING_RATE,
     "steps": w.MANY_STEPS,
     "credit": "outcome",
@@ -38,9 +40,11 @@ overrides = {
 settings = load_settings("laptop", overrides)
 run, policy = RunFolder.open(settings), load_policy(settings)
 # The other contenders are given plain text, so the chat format is taken off here too.
-policy.chat.ask = lambda prompt: policy.chat.encode(prompt.prompt)
-policy.chat.opening, policy.chat.stop_tokens = (), work.stop_tokens
-save_mix(run, Mix(train=[Prompt(prompt=text, answer="1") for text in work.prompts(policy.chat.encode)]))
+tokenizer = AutoTokenizer.from_pretrained(policy.folder)
+asked = [tokenizer.encode(text) for text in work.prompts]
+policy.chat.ask = lambda prompt: tokenizer.encode(prompt.prompt)
+policy.chat.opening, policy.chat.stop_tokens = tuple(asked[0][: shared_length(asked)]), tuple(work.stop_tokens)
+save_mix(run, Mix(train=[Prompt(prompt=text, answer="1") for text in work.prompts]))
 trainer = trainer_for(run, policy)
 real_score = trainer.scorer.score
 

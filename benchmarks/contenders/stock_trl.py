@@ -10,17 +10,20 @@ from trl import GRPOConfig, GRPOTrainer
 
 from benchmarks.contenders import workload as w
 
-gate, work = w.Gate(), w.WORKLOADS[sys.argv[1]]
+work = w.Workload.given()
+gate = w.Gate(work)
 tokenizer = AutoTokenizer.from_pretrained(w.MODEL)
 # TRL ends a row at the tokenizer's own stop token, so that is made the workload's.
 tokenizer.eos_token = tokenizer.convert_ids_to_tokens(work.stop_tokens[-1])
 config = GRPOConfig(
-    output_dir=sys.argv[2],
-    per_device_train_batch_size=w.PROMPTS * w.GENERATIONS,
-    num_generations=w.GENERATIONS,
-    max_completion_length=w.NEW_TOKENS,
-    temperature=w.TEMPERATURE,
-    beta=w.BETA,
+    output_dir=sys.argv[1],
+    # Two groups a pass, so that it fits in memory beside the other contenders.
+    per_device_train_batch_size=2 * work.generations,
+    gradient_accumulation_steps=work.prompts_per_step // 2,
+    num_generations=work.generations,
+    max_completion_length=work.max_new_tokens,
+    temperature=work.temperature,
+    beta=work.beta,
     loss_type="grpo",
     learning_rate=w.LEARNING_RATE,
     max_steps=w.MANY_STEPS,
@@ -31,13 +34,14 @@ config = GRPOConfig(
     save_strategy="no",
     report_to="none",
 )
+adapted = rf".*\.({'|'.join(map(str, range(w.LAYERS - work.lora_layers, w.LAYERS)))})\..*_proj"
 trainer = GRPOTrainer(
     AutoModelForCausalLM.from_pretrained(w.MODEL, dtype=torch.float32),
     lambda completion_ids, **_: gate.rewards(list(map(len, completion_ids))),
     config,
-    Dataset.from_dict({"prompt": work.prompts(tokenizer.encode)}),
+    Dataset.from_dict({"prompt": work.prompts}),
     processing_class=tokenizer,
-    peft_config=LoraConfig(r=w.RANK, lora_alpha=2 * w.RANK, target_modules="all-linear"),
+    peft_config=LoraConfig(r=w.RANK, lora_alpha=2 * w.RANK, target_modules=adapted),
 )
 trainer._generate = gate.timed("sample", trainer._generate)
 trainer.train()

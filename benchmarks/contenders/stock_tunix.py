@@ -1,9 +1,7 @@
 """Tunix's own GRPOLearner at its best settings: tight padding and cache, no remat, no top-p sorting."""
 
-import dataclasses
 import functools
 import json
-import sys
 from typing import Any
 
 import jax
@@ -22,18 +20,22 @@ from benchmarks.contenders import workload as w
 from support.model.architectures import read_architecture
 from support.model.files import model_folder
 
-gate, work = w.Gate(), w.WORKLOADS[sys.argv[1]]
+work = w.Workload.given()
+gate = w.Gate(work)
 folder = model_folder(w.MODEL)
 architecture = read_architecture(json.loads((folder / "config.json").read_text()))
 # Without this it computes another model, whose completions have other lengths.
 llama.apply_rope = functools.partial(llama.apply_rope, rope_theta=architecture.config.rope_theta)
 mesh = jax.sharding.Mesh(np.array(jax.devices()[:1]).reshape(1, 1), ("fsdp", "tp"))
 base = architecture.load(str(folder), architecture.config, mesh, jnp.float32)
-provider = qwix.LoraProvider(module_path=f".*({'|'.join(architecture.projections)})", rank=w.RANK, alpha=2 * w.RANK)
+layers = "|".join(map(str, range(w.LAYERS - work.lora_layers, w.LAYERS)))
+adapted = f"layers/({layers})/.*({'|'.join(architecture.projections)})"
+provider = qwix.LoraProvider(module_path=adapted, rank=w.RANK, alpha=2 * w.RANK)
 actor = qwix.apply_lora_to_model(base, provider, **base.get_model_input(), rngs=nnx.Rngs(0))
+assert len(jax.tree.leaves(nnx.state(actor, nnx.LoRAParam))) == 2 * len(architecture.projections) * work.lora_layers
 tokenizer = AutoTokenizer.from_pretrained(folder, pad_token="<empty_output>")
-# Tunix adds a start token of its own, so its prompts are one word shorter.
-prompts = dataclasses.replace(work, prompt_tokens=work.prompt_tokens - 1).prompts(tokenizer.encode)
+# Tunix adds a start token of its own, so its prompts lose their first.
+prompts = [tokenizer.decode(tokenizer.encode(text)[1:]) for text in work.prompts]
 
 engine = rl_cluster.RLCluster(
     actor=actor,
@@ -46,15 +48,19 @@ engine = rl_cluster.RLCluster(
             actor_optimizer=optax.chain(optax.clip_by_global_norm(1.0), optax.adamw(w.LEARNING_RATE)),
             eval_every_n_steps=10 * w.MANY_STEPS,
             max_steps=w.MANY_STEPS,
-            compute_logps_micro_batch_size=w.PROMPTS,
+            # Two groups a pass, so that it fits in memory beside the other contenders.
+            mini_batch_size=work.prompts_per_step,
+            rollout_micro_batch_size=work.prompts_per_step,
+            train_micro_batch_size=2,
+            compute_logps_micro_batch_size=2,
             # Chunks spare the prompt's logits and recompute the rest, which pays only for a long prompt.
-            compute_logps_chunk_size=w.NEW_TOKENS if work.prompt_tokens > w.NEW_TOKENS else 0,
+            compute_logps_chunk_size=work.max_new_tokens if work.prompt_tokens > work.max_new_tokens else 0,
         ),
         rollout_config=RolloutConfig(
-            max_tokens_to_generate=w.NEW_TOKENS,
+            max_tokens_to_generate=work.max_new_tokens,
             max_prompt_length=work.prompt_tokens,
-            kv_cache_size=work.prompt_tokens + w.NEW_TOKENS,
-            temperature=w.TEMPERATURE,
+            kv_cache_size=work.prompt_tokens + work.max_new_tokens,
+            temperature=work.temperature,
             top_p=1.0,
             seed=0,
             eos_tokens=list(work.stop_tokens),
@@ -67,13 +73,20 @@ stock_generate, lengths = gate.timed("sample", engine.generate), []
 def generate(*arguments: Any, **options: Any) -> Any:
     engine.cluster_config.rollout_config.seed += 1  # Or every step would draw the same random numbers.
     output = stock_generate(*arguments, **options)
-    lengths[:] = [min(len(tokens) + 1, w.NEW_TOKENS) for tokens in output.tokens]  # The others count the stop token.
+    lengths[:] = [
+        min(len(tokens) + 1, work.max_new_tokens) for tokens in output.tokens
+    ]  # The others count the stop token.
     return output
 
 
 engine.generate = generate
 reference = engine.get_ref_per_token_logps
 engine.get_ref_per_token_logps = lambda **arguments: jax.block_until_ready(reference(**arguments))
-config = GRPOConfig(num_generations=w.GENERATIONS, beta=w.BETA, kl_loss_mode="low_var_kl")
+config = GRPOConfig(num_generations=work.generations, beta=work.beta, kl_loss_mode="low_var_kl")
 learner = GRPOLearner(engine, config, lambda prompts, completions, **_: gate.rewards(lengths))
-learner.train([{"prompts": np.array(prompts[i : i + w.PROMPTS])} for i in range(0, len(prompts), w.PROMPTS)])
+learner.train(
+    [
+        {"prompts": np.array(prompts[i : i + work.prompts_per_step])}
+        for i in range(0, len(prompts), work.prompts_per_step)
+    ]
+)

@@ -1,49 +1,45 @@
 """The work that every contender does, and the gate at which each waits for its turn. Also runs under Python 3.11."""
 
 import json
-import random
 import resource
 import sys
 import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-PROMPTS, GENERATIONS, NEW_TOKENS, RANK = 2, 4, 64, 16
-BETA, TEMPERATURE, LEARNING_RATE = 0.04, 0.9, 1e-6
+LAYERS, RANK, LEARNING_RATE = 30, 16, 1e-6
 MANY_STEPS = 100
-_WORDS = "river stone market winter garden letter window engine forest candle bridge silver morning paper"
 
 
 @dataclass(frozen=True)
 class Workload:
+    prompts: list[str]
+    """As the model reads them: no contender adds a chat format."""
     prompt_tokens: int
-    stop_tokens: tuple[int, ...]
+    """Of the longest."""
+    stop_tokens: list[int]
+    prompts_per_step: int = 2
+    generations: int = 4
+    max_new_tokens: int = 64
+    lora_layers: int = LAYERS
+    beta: float = 0.04
+    temperature: float = 0.9
 
-    def prompts(self, encode: Callable[[str], list[int]]) -> list[str]:
-        """Each exactly `prompt_tokens` long, and with no opening in common."""
-        rng, prompts = random.Random(0), []
-        for index in range(PROMPTS * MANY_STEPS):
-            text = ["Words: rain", "Notes: wind"][index % 2]
-            ending = ". Here is a long story that uses them. Once upon a time"
-            text += "".join(
-                f" {rng.choice(_WORDS.split())}" for _ in range(self.prompt_tokens - len(encode(text + ending)))
-            )
-            prompts.append(text + ending)
-        assert {len(encode(prompt)) for prompt in prompts} == {self.prompt_tokens}
-        return prompts
-
-
-# In SmolLM2's vocabulary, 3 is a token that it never writes and 30 is a full stop.
-WORKLOADS = {"short": Workload(24, (3,)), "long": Workload(256, (3, 30))}
+    @classmethod
+    def given(cls) -> "Workload":
+        """The one that the benchmark wrote into this contender's scratch folder."""
+        return cls(**json.loads(Path(sys.argv[1], "workload.json").read_text()))
 
 
 class Gate:
     """Called from the reward, once a step. The time from one call to the next is an update and a rollout."""
 
-    def __init__(self) -> None:
+    def __init__(self, work: Workload) -> None:
+        self._generations = work.generations
         self._output, sys.stdout = sys.stdout, sys.stderr
         self._released = time.perf_counter()
         self.phases: Counter[str] = Counter()
@@ -71,4 +67,4 @@ class Gate:
             raise SystemExit
         self._released = time.perf_counter()
         self.phases.clear()
-        return [index % GENERATIONS / GENERATIONS for index in range(len(lengths))]
+        return [index % self._generations / self._generations for index in range(len(lengths))]

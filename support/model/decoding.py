@@ -7,12 +7,12 @@ written the same so far share one lane of the computation, and a member that has
 
 import functools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from support.model.attention import Lanes, pick
+from support.model.attention import Lanes, LayerCache, pick
 from support.model.devices import by_rows, everywhere
 from support.model.network import Arrays, Cache, Network, Weights
 from support.model.packing import widths_up_to
@@ -130,9 +130,10 @@ def decode(
 
 def _placed(network: Network, state: Decoding) -> Decoding:
     """One layout for every program's result, so that any can follow any other without compiling again."""
-    whole, rows, split = everywhere(network.mesh), by_rows(network.mesh), network.cache_shape(1, 1).sharding
-    cache = [type(layer)(split, split, whole) for layer in state.cache]
-    return jax.lax.with_sharding_constraint(state, Decoding(whole, whole, cache, *[rows] * 6))  # type: ignore[arg-type]
+    layouts: tuple[Any, ...] = everywhere(network.mesh), by_rows(network.mesh), network.cache_shape(1, 1).sharding
+    whole, rows, split = layouts
+    cache = [LayerCache(split, split, whole)] * len(state.cache)
+    return jax.lax.with_sharding_constraint(state, Decoding(whole, whole, cache, *[rows] * 6))
 
 
 def _leads(state: Decoding, shards: int) -> jax.Array:

@@ -25,7 +25,7 @@ def for_decoding(network: Network, weights: Weights, adapters: Arrays, merge: bo
 
 @functools.partial(jax.jit, static_argnums=0)
 def _merged(network: Network, layer: Arrays, adapters: Arrays) -> Arrays:
-    merged = {}
+    merged: Arrays = {}
     for name, weight in layer.items():
         if f"{name}_lora_a" in adapters:
             delta = jnp.tensordot(adapters[f"{name}_lora_a"] * network.lora_scale, adapters[f"{name}_lora_b"], 1)
@@ -33,5 +33,5 @@ def _merged(network: Network, layer: Arrays, adapters: Arrays) -> Arrays:
             merged[name] = jax.lax.with_sharding_constraint(weight + delta, network.shapes.layers[0][name].sharding)
         # A transposed kernel is recognised by its shape, so a square one stays as it is.
         if name.endswith("/kernel") and len(set(weight.shape)) == 2:
-            merged[name] = merged.get(name, weight).T
+            merged[name] = (layer | merged)[name].T
     return merged

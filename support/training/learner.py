@@ -156,8 +156,10 @@ class Learner:
         tokens = jax.device_put(tokens, everywhere(network.mesh))
         total, sums = self._zeros(adapters), Counter[str]()
         for batch in pack(trees, self.widths, settings.rows_per_batch):
-            found = [batch.places.get(index, [[]] * len(each.advantages)) for index, each in enumerate(lessons)]
-            places = jax.device_put(self._table(found, np.int32(PADDING)), everywhere(network.mesh))
+            found = [
+                batch.places.get(index, [np.zeros(0)] * len(each.advantages)) for index, each in enumerate(lessons)
+            ]
+            places = jax.device_put(self._table(found, PADDING, np.int32), everywhere(network.mesh))
             rows = jax.device_put(batch.rows, by_rows(network.mesh))
             part, figures = batch_gradient(
                 network, weights, adapters, reference, rows, places, tokens, knobs, settings.logit_chunk
@@ -169,10 +171,10 @@ class Learner:
         means = {name: float(value) / (1 if name == "loss" else computed) for name, value in sums.items()}
         return total, {name: value for name, value in means.items() if knobs.beta or name != "kl"}
 
-    def _table(self, groups: Sequence[Iterable[Any]], fill: np.generic = np.float32(0)) -> np.ndarray:  # noqa: B008
+    def _table(self, groups: Sequence[Iterable[Any]], fill: int = 0, dtype: type = np.float32) -> np.ndarray:
         """[completions, tokens], padded to a full step's size so that one compiled loss serves every step."""
         rows, settings = [row for group in groups for row in group], self.settings
-        table = np.full((max(len(rows), settings.samples_per_step), settings.max_new_tokens), fill)
+        table = np.full((max(len(rows), settings.samples_per_step), settings.max_new_tokens), fill, dtype)
         for out, row in zip(table, rows, strict=False):
             out[: len(row)] = row
         return table
