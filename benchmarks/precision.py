@@ -11,7 +11,7 @@ from support.settings import load_settings
 from support.training.learner import Learner, Lesson
 from support.training.rollouts import Rollout, roll_out
 
-SIZES = {"prompts_per_step": 4, "generations": 4, "lora_layers": 1, "rows_per_device": 1}
+SIZES = {"prompts_per_step": 4, "generations": 4, "lora_layers": 1}
 
 
 def rounded_head(network: Network, ends: Arrays, hidden: jax.Array) -> jax.Array:

@@ -27,8 +27,7 @@ warmup_steps: 2
 warm_start_learning_rate: 1.0e-3
 max_grad_norm: 1.0
 remat: false
-logit_chunk: 64
-rows_per_device: 2
+logit_chunk: 128
 merge_for_decoding: true
 checkpoint_every: 4
 checkpoints_kept: 7

@@ -22,6 +22,9 @@ gate = w.Gate(work)
 jax.monitoring.register_event_duration_secs_listener(
     lambda event, *_, **__: gate.phases.update(["compilations"] if event.endswith("backend_compile_duration") else [])
 )
+tokenizer = AutoTokenizer.from_pretrained(w.MODEL)
+asked = [tokenizer.encode(text) for text in work.prompts]
+opening = tuple(asked[0][: shared_length(asked)])
 overrides = {
     "run_dir": tempfile.mkdtemp(dir=sys.argv[1]),
     "max_prompt_tokens": work.prompt_tokens,
@@ -37,13 +40,13 @@ overrides = {
     "credit": "outcome",
     "checkpoint_every": w.MANY_STEPS,
 }
+if not opening:  # Narrow rows make attention cheaper, and there is no opening for each to repeat.
+    overrides |= {"rows_per_device": 2, "logit_chunk": 64}
 settings = load_settings("laptop", overrides)
 run, policy = RunFolder.open(settings), load_policy(settings)
 # The other contenders are given plain text, so the chat format is taken off here too.
-tokenizer = AutoTokenizer.from_pretrained(policy.folder)
-asked = [tokenizer.encode(text) for text in work.prompts]
 policy.chat.ask = lambda prompt: tokenizer.encode(prompt.prompt)
-policy.chat.opening, policy.chat.stop_tokens = tuple(asked[0][: shared_length(asked)]), tuple(work.stop_tokens)
+policy.chat.opening, policy.chat.stop_tokens = opening, tuple(work.stop_tokens)
 save_mix(run, Mix(train=[Prompt(prompt=text, answer="1") for text in work.prompts]))
 trainer = trainer_for(run, policy)
 real_score = trainer.scorer.score

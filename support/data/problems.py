@@ -91,11 +91,17 @@ def is_held_out(prompt: Prompt) -> bool:
 
 
 def generate(count: int, difficulties: Sequence[int], seed: int, held_out: bool) -> list[Prompt]:
-    """Distinct problems, taking the difficulties in turn."""
+    """Distinct problems, taking the difficulties in turn, and within difficulty 1 the four operations.
+
+    Left to chance, the split by numbers would give some operations twice the share of others.
+    """
     rng, found = random.Random(f"{seed} {held_out}"), dict[str, Prompt]()
-    for _ in range(200 * count):
-        problem = make_problem(rng, difficulties[len(found) % len(difficulties)])
-        if is_held_out(problem) == held_out:
+    operations = list(_OPERATIONS.values())
+    for _ in range(800 * count):
+        turn, level = divmod(len(found), len(difficulties))
+        problem = make_problem(rng, difficulties[level])
+        is_due = problem.difficulty != 1 or last_operation(problem) == operations[turn % len(operations)]
+        if is_due and is_held_out(problem) == held_out:
             found[problem.prompt] = problem
         if len(found) == count:
             return list(found.values())

@@ -19,12 +19,12 @@ from support.model.packing import PADDING, Rows, Tree, pack, widths_up_to
 from support.settings import Settings
 
 ROW_WIDTHS = 4
-LEAST_ROW_TOKENS = 384
-"""Rows hold at least this much, so that short groups share one and its opening."""
+LEAST_PASS_TOKENS = 768
+"""A device's rows hold at least this much together, so that short groups share one and its opening."""
 
 
 def row_widths(settings: Settings) -> list[int]:
-    return widths_up_to(max(settings.row_tokens, LEAST_ROW_TOKENS), ROW_WIDTHS)
+    return widths_up_to(max(settings.row_tokens, LEAST_PASS_TOKENS // settings.rows_per_device), ROW_WIDTHS)
 
 
 @dataclass(frozen=True)
@@ -174,7 +174,7 @@ class Learner:
     def _table(self, groups: Sequence[Iterable[Any]], fill: int = 0, dtype: type = np.float32) -> np.ndarray:
         """[completions, tokens], padded to a full step's size so that one compiled loss serves every step."""
         rows, settings = [row for group in groups for row in group], self.settings
-        table = np.full((max(len(rows), settings.samples_per_step), settings.max_new_tokens), fill, dtype)
+        table: np.ndarray = np.full((max(len(rows), settings.samples_per_step), settings.max_new_tokens), fill, dtype)
         for out, row in zip(table, rows, strict=False):
             out[: len(row)] = row
         return table

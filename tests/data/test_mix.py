@@ -130,3 +130,9 @@ def test_own_prompts_alone_or_mixed_and_nothing_left_out_silently(tmp_path):
     )
     assert [(len(mix.train), len(mix.heldout)) for mix in (alone, mixed)] == [(8, 2), (16, 4)]
     assert [item.where for item in alone.left_out] == ["notes", "row 12", "row 13"]
+
+
+@pytest.mark.parametrize("held_out", [True, False])
+def test_the_four_operations_are_equally_common(held_out):
+    kinds = [problems.last_operation(each) for each in problems.generate(200, [1], 0, held_out)]
+    assert [kinds.count(kind) for kind in ("addition", "subtraction", "multiplication", "division")] == [50] * 4
