@@ -26,8 +26,9 @@ def _value(expression: str) -> Fraction | None:
 
 
 def _sums(text: str) -> list[tuple[list[Fraction], Fraction | None, Fraction]]:
-    text = re.sub(rf"(?<=\d) ?({'|'.join(_SIGNS)}) ?(?=\d)", lambda word: f" {_SIGNS[word[1]]} ", text.replace("$", ""))
-    text = re.sub(r"(?<=\d) [a-z]+(?= [-+*/=] \d)", "", text)
+    spoken = "|".join(_SIGNS)
+    without_units = re.sub(rf"(?<=\d) [a-z]+(?= (?:[-+*/=]|{spoken}) \d)", "", text.replace("$", ""))
+    text = re.sub(rf"(?<=\d) ?({spoken}) ?(?=\d)", lambda word: f" {_SIGNS[word[1]]} ", without_units)
     return [
         (list(map(Fraction, re.findall(_NUMBER, left))), _value(left), Fraction(right))
         for left, right in _SUM.findall(text)

@@ -126,3 +126,10 @@ def test_an_evaluation_from_a_newer_release_is_refused(tmp_path):
     (tmp_path / "evaluation.json").write_text(json.dumps({"format_version": heldout.FORMAT_VERSION + 1}))
     with pytest.raises(UserError, match="newer release"):
         heldout.read_evaluation(tmp_path)
+
+
+@pytest.mark.parametrize("sign", ["*", "x", "×", "times"])
+def test_units_do_not_hide_sound_work_whatever_the_sign(sign):
+    problem = Prompt(prompt="6 packs of 3?", answer="18", reference="6 * 3 = 18")
+    assert follows_solution(f"6 packs {sign} 3 marbles = 18 marbles", problem)
+    assert not follows_solution(f"6 packs {sign} 3 marbles = 19 marbles", problem)
