@@ -40,6 +40,7 @@ SHARED = chains.SETTINGS | {
     "max_grad_norm": 1.0,
     "warm_start_steps": 0,
     "warmup_steps": 2,
+    "adam_beta1": 0.9,
     "steps": 50,
     "prompts_per_step": 16,
     "generations": 8,

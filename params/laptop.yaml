@@ -24,6 +24,8 @@ lora_layers: 15
 beta: 0
 learning_rate: 3.0e-4
 warmup_steps: 2
+# The usual 0.9 remembers ten steps. In so short a run it overshoots, and trades addition for subtraction.
+adam_beta1: 0.5
 warm_start_learning_rate: 1.0e-3
 max_grad_norm: 1.0
 remat: false

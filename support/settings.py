@@ -71,6 +71,7 @@ class TrainingSettings(Section):
     scale_by_accuracy: bool = True
     learning_rate: Positive = 3e-6
     warmup_steps: Whole = 20
+    adam_beta1: Annotated[float, Field(ge=0, lt=1)] = 0.9
     weight_decay: Amount = 0.0
     max_grad_norm: Positive = 0.1
     epochs: Amount = 1

@@ -33,12 +33,13 @@ def reopen(profile="laptop", **overrides):
 
 
 def fixed(settings):
-    return {name: settings[name] for name in FIXED_SETTINGS}
+    return {name: settings[name] for name in FIXED_SETTINGS if name in RELEASED["settings"]}
 
 
 def test_it_opens_whole_and_unchanged(folder):
     run = RunFolder.read(folder)
-    assert run.settings.model_dump(mode="json") | run.manifest["retired_settings"] == RELEASED["settings"]
+    opened = run.settings.model_dump(mode="json") | run.manifest["retired_settings"]
+    assert opened == RELEASED["settings"] | {"adam_beta1": 0.9}
     assert json.loads((folder / "manifest.json").read_text()) == RELEASED
 
 
@@ -48,6 +49,7 @@ def test_the_same_command_resumes_it_with_its_own_settings_and_prompts(folder, t
     for _ in range(2):
         run = reopen(**AS_TYPED | {"run_dir": tmp_path / "new", route: folder})
         assert fixed(run.settings.model_dump(mode="json")) == fixed(RELEASED["settings"])
+    assert run.settings.adam_beta1 == 0.9 != load_settings("laptop").adam_beta1
     assert run.settings.warm_start_steps == 10 != load_settings("laptop").warm_start_steps
     mix = build_mix(run.settings, lambda _: 1)
     assert mix.train != save_mix(run, mix).train == run.prompts("train") == prompts

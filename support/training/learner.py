@@ -98,7 +98,7 @@ def make_optimizer(settings: Settings) -> optax.GradientTransformation:
     """AdamW without its learning rate, which the loop supplies from the stored schedule."""
     return optax.chain(
         optax.clip_by_global_norm(settings.max_grad_norm),
-        optax.scale_by_adam(),
+        optax.scale_by_adam(settings.adam_beta1),
         optax.add_decayed_weights(settings.weight_decay),
     )
 
