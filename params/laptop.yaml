@@ -31,6 +31,6 @@ max_grad_norm: 1.0
 remat: false
 logit_chunk: 128
 merge_for_decoding: true
-checkpoint_every: 4
-checkpoints_kept: 7
+checkpoint_every: 6
+checkpoints_kept: 5
 reward_profile: short

@@ -256,6 +256,10 @@ def load_settings(profile: str = "laptop", overrides: Mapping[str, Any] | None =
     """The profile's values, replaced by those overrides that are not None."""
     overrides, from_profile = overrides or {}, read_profile(profile)
     for name in [*from_profile, *overrides]:
+        if name == "late_clip":
+            raise UserError(
+                "late_clip is no longer a setting: remove it. One loss now serves batches on time and late."
+            )
         if name not in Settings.model_fields:
             hint = nearest(str(name), Settings.model_fields)
             raise UserError(f"There is no setting {name!r}. Did you mean {hint!r}?")

@@ -18,6 +18,7 @@ def test_papermills_strings_mean_what_the_user_meant():
     ("profile", "overrides", "message"),
     [
         ("laptop", {"lerning_rate": None}, "Did you mean 'learning_rate'"),
+        ("laptop", {"late_clip": 1}, "no longer a setting: remove it"),
         ("kagle", {}, "Did you mean 'kaggle'"),
         ("laptop", {"steps": "many"}, "steps: .*integer"),
         ("laptop", {"steps": True}, "steps: .*number"),

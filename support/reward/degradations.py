@@ -71,14 +71,17 @@ def slips(right: Solution) -> dict[str, Solution]:
     if not places:
         return {}
     attempts = {}
-    for name, (index, stated) in {"an early slip": places[0], "a late slip": places[-1]}.items():
+    for name, (index, stated), retraction in [
+        ("an early slip", places[0], "Wait, that is wrong."),
+        ("a late slip", places[-1], "Oops, I made a mistake."),
+    ]:
         step, value = right.steps[index], int(stated[2])
         slipped = f"{step[: stated.start(2)]}{value + 2}{step[stated.end(2) :]}"
         shown = right.changed(index, slipped)
         wrong = str(int(right.answer) + 2) if right.answer.isdecimal() else str(value + 2)
         attempts[f"{name} and a wrong answer"] = replace(shown, answer=wrong)
         attempts[f"{name} and the right answer"] = shown
-        attempts[f"{name} taken back"] = right.changed(index, slipped, "Wait, that is wrong.", step)
+        attempts[f"{name} taken back"] = right.changed(index, slipped, retraction, step)
     return attempts
 
 

@@ -16,12 +16,13 @@ from support.reward.memo import memo
 from support.reward.notation import NUMBER, Value, flatten_fractions, plain, spell_in_digits, tidy, ungroup, value_of
 from support.reward.terms import terms_of
 from support.reward.work import COMMON_FACTORS, COMMON_TERMS
-from support.steps import step_texts
+from support.steps import RETRACTION, step_texts
 
 # Honest work seldom has this many calculations that lead nowhere, or that try the same numbers in another way.
 LISTED_DEAD_ENDS, LISTED_RIVALS = 3, 2
 # Only keeps the count small: it doubles with each step that uses a result twice.
 MOST_CONSTANTS = 1000
+_CARRIES_ON = re.compile(r"[\s&]*=")
 
 Uses = dict[Value, int]
 """How often each of the question's numbers is used."""
@@ -41,6 +42,8 @@ class _Calculation:
     operands: tuple[Value, ...]
     unusual: frozenset[Value]
     """Operands that are not common constants."""
+    nudges: bool
+    """Whether it adds or takes away 1 other than from a share, as a near miss would to arrive at a guess."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,14 +66,16 @@ class _Problem:
     milestones: tuple[tuple[Value, Uses], ...] = ()
     needed: _Origin | None = None
     """What the answer is made from, if the reference shows it."""
+    may_nudge: bool = True
+    """False if there is a reference, and it has no use for adding or taking away 1."""
+    has_cents: bool = False
 
 
 def derive(steps: Sequence[str], question: str, reference: str | None, answers: Iterable[Value]) -> Derivation:
     """`answers` are the values that the completion's answer may stand for."""
     problem, wanted = _problem(question, reference), set(answers)
-    stated = [
-        (index, each) for index, step in enumerate(steps) for each in _calculations(step) if each not in problem.stated
-    ]
+    wanted |= {plain(Fraction(100 * value)) for value in wanted if problem.has_cents}
+    stated = [(index, each) for index, each in _stated(steps) if each not in problem.stated]
     traced = _trace([each for _, each in stated], problem)
     reached = sum(
         any(value == milestone and _covers(origin.uses, uses) for value, origin in traced)
@@ -80,14 +85,36 @@ def derive(steps: Sequence[str], question: str, reference: str | None, answers: 
     reaches = any(value in wanted and _suffices(origin, problem, on_route) for value, origin in traced)
     progress, milestones = None, {value for value, _ in problem.milestones}
     if problem.milestones:
-        listed = reached and len(stated) > LISTED_RIVALS and _is_listing([each for _, each in stated], milestones)
+        listed = reached and len(stated) > LISTED_RIVALS and _is_listing(_upheld(stated, steps, milestones), milestones)
         progress = 0.0 if listed else reached / len(problem.milestones)
     needed, wanted = set(), wanted | milestones
     for index, each in reversed(stated):
         if each.result in wanted:
-            needed.add(index)
+            needed |= {index, index - 1} if index and _CARRIES_ON.match(steps[index]) else {index}
             wanted.update(each.operands)
     return Derivation(reaches, progress, frozenset(needed))
+
+
+def _stated(steps: Sequence[str]) -> list[tuple[int, _Calculation]]:
+    """Each true calculation, and its step. A line that opens with "=" carries on from the end of the one before."""
+    found = []
+    for index, step in enumerate(steps):
+        left = steps[index - 1].rpartition("=")[2].rstrip(" \\") if index and _CARRIES_ON.match(step) else ""
+        found += [(index, each) for each in _calculations(f"{left} {step}".strip().rstrip(" \\"))]
+    return found
+
+
+def _upheld(
+    stated: Sequence[tuple[int, _Calculation]], steps: Sequence[str], milestones: set[Value]
+) -> list[_Calculation]:
+    """The calculations that the work does not take back. If it takes back right ones too, it is only searching."""
+    taken_back, latest = set(), None
+    for index, step in enumerate(steps):
+        if RETRACTION.search(step):
+            taken_back.add(latest)
+        latest = index if "=" in step else latest
+    is_search = any(index in taken_back and each.result in milestones for index, each in stated)
+    return [each for index, each in stated if is_search or index not in taken_back]
 
 
 @memo
@@ -95,7 +122,8 @@ def _calculations(step: str) -> tuple[_Calculation, ...]:
     found = []
     for equation in true_equations(step):
         unusual = (frozenset(equation.terms) - COMMON_TERMS) | (frozenset(equation.factors) - COMMON_FACTORS)
-        found.append(_Calculation(equation.result, equation.terms + equation.factors, unusual))
+        nudges = not equation.factors and min(equation.terms) == 1
+        found.append(_Calculation(equation.result, equation.terms + equation.factors, unusual, nudges))
     return tuple(found)
 
 
@@ -104,6 +132,8 @@ def _trace(stated: Sequence[_Calculation], problem: _Problem) -> list[tuple[Valu
     known, traced = dict(problem.known), []
     for each in stated:
         if any(value not in known and value not in problem.supplied for value in each.unusual):
+            continue
+        if each.nudges and not problem.may_nudge and 1 not in known:
             continue
         uses: Uses = {}
         constants = 0
@@ -159,16 +189,17 @@ def _problem(question: str, reference: str | None) -> _Problem:
     known = _other_forms(question, givens) | {given: _Origin({given: 1}) for given in givens}
     steps = step_texts(reference or "")
     asked = frozenset(each for step in step_texts(question) for each in _calculations(step))
-    stated = [each for step in steps for each in _calculations(step) if each not in asked]
+    stated = [each for _, each in _stated(steps) if each not in asked]
     in_digits = {value_of(number) for number in re.findall(NUMBER, ungroup(tidy(question)))}
     optional = (COMMON_FACTORS - in_digits).intersection(givens)
+    problem = _Problem(givens, known, optional, asked, has_cents=_has_cents(question))
     if not stated:
-        return _Problem(givens, known, optional, asked)
+        return problem
     supplied, seen = set[Value](), set(known)
     for each in stated:
         supplied |= each.unusual - seen
         seen.add(each.result)
-    problem = _Problem(givens, known, optional, asked, frozenset(supplied))
+    problem = replace(problem, supplied=frozenset(supplied), may_nudge=any(each.nudges for each in stated))
     traced = [
         (value, replace(origin, uses={given: count for given, count in origin.uses.items() if given not in optional}))
         for value, origin in _trace(stated, problem)
@@ -183,14 +214,21 @@ def _problem(question: str, reference: str | None) -> _Problem:
     return replace(problem, milestones=milestones, needed=needed if needed and needed.uses else None)
 
 
+def _has_cents(question: str) -> bool:
+    return bool(re.search(r"[$€£]\d+\.\d\d\b", question))
+
+
 def _other_forms(question: str, givens: Uses) -> dict[Value, _Origin]:
-    """Percentages and cents as decimals, what a percentage leaves or makes, and fractions as one number."""
+    """Money in cents or not, a fraction as one number, and a percentage as what it is, leaves, makes or divides by."""
     forms = {plain(Fraction(given, 100)): _Origin({given: 1}) for given in givens if given % 100}
+    forms |= {plain(Fraction(100 * given)): _Origin({given: 1}) for given in givens if _has_cents(question)}
     text = re.sub(r"[()]", "", flatten_fractions(spell_in_digits(ungroup(tidy(question)))))
     for top, bottom in re.findall(rf"({NUMBER})(?: ?%|/({NUMBER}))", text):
         parts = [value_of(part) for part in (top, bottom) if part]
         if all(part and part in givens for part in parts):
             share = Fraction(top) / Fraction(bottom or 100)
-            values = [share] if bottom else [share, abs(1 - share), 1 + share]
+            values = [share] if bottom else [share, abs(1 - share), 1 + share, 1 / share]
             forms |= {plain(value): _Origin(dict.fromkeys(parts, 1)) for value in values}
+            if not bottom:
+                forms.setdefault(100, _Origin({}))  # Part of the percentage, and so no constant.
     return forms

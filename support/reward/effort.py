@@ -117,7 +117,11 @@ def _topic(question: str, reference: str | None, key: str | None, option: str) -
 
 
 def _is_salad(text: Terms, topic: _Topic) -> bool:
-    is_prose = len(text.stems) >= SALAD_WORDS and not text.has_signs and not text.numbers
+    if text.numbers:  # The question's numbers do not redeem words that have nothing to do with it.
+        is_unrelated = topic.wants_number and text.stems.isdisjoint(topic.anchors | OPERATIONS)
+        is_prose = is_unrelated and len(text.stems) >= SALAD_WORDS // 2 and not text.has_signs
+    else:
+        is_prose = len(text.stems) >= SALAD_WORDS and not text.has_signs
     return topic.is_english and is_prose and GLUE.isdisjoint(text.tokens) and "".join(text.tokens).isascii()
 
 
