@@ -150,11 +150,12 @@ def run_arm(
         )
         trainer, curve = Trainer(run, policy, scorer, Clock()), {}
 
-        def look(step: int) -> None:
+        def look(step: int, **sampled: float) -> None:
             if step in [round(share * steps) for share in shares]:
-                curve[step * settings.samples_per_step] = measures(policy, trainer.state.adapters, asked, settings)
+                found = measures(policy, trainer.state.adapters, asked, settings)
+                curve[step * settings.samples_per_step] = found | sampled
 
-        trainer.train(lambda metrics: look(metrics["step"]), warn=lambda _: None)
+        trainer.train(lambda metrics: look(metrics["step"], sampled_tokens=metrics["tokens"]), warn=lambda _: None)
         if arm.supervised:
             look(steps)
     return curve

@@ -96,8 +96,11 @@ def _in_hub_format(weights: Weights) -> dict[str, np.ndarray]:
     return {f"model.{name}.weight": np.ascontiguousarray(array) for name, array in named.items()}
 
 
-def pretrain(folder: Path) -> None:
-    """Write the model into `folder` in the hub's format, unless it is there already."""
+def pretrain(folder: Path, quitters: int = 0) -> None:
+    """Write the model into `folder` in the hub's format, unless it is there already.
+
+    In each batch, `quitters` solutions stop early and answer with their last result, so that the model can too.
+    """
     if (folder / "pretraining.json").exists():
         return
     folder.mkdir(parents=True, exist_ok=True)
@@ -113,7 +116,7 @@ def pretrain(folder: Path) -> None:
         logits = network.logits(weights.ends, hidden)
         losses = optax.softmax_cross_entropy_with_integer_labels(logits, tokens[:, 1:])
         flawless = ((logits.argmax(axis=-1) == tokens[:, 1:]) | ~taught).all(axis=1)
-        return losses.mean(where=taught), flawless.mean()
+        return losses.mean(where=taught), flawless[quitters:].mean()
 
     @jax.jit
     def step(weights: Weights, state: Any, tokens: jax.Array, taught: jax.Array) -> tuple[Weights, Any, jax.Array]:
@@ -122,11 +125,14 @@ def pretrain(folder: Path) -> None:
         return optax.apply_updates(weights, updates), state, flawless
 
     weights, state, recent = policy.weights, optimizer.init(policy.weights), [0.0] * 10
+    rng = random.Random(0)
     for batch in itertools.batched(chains("train", PRETRAINING_LENGTHS, -1), BATCH):
         tokens, taught = np.zeros((BATCH, WIDTH + 1), np.int32), np.zeros((BATCH, WIDTH), bool)
         for row, chain in enumerate(batch):
             asked = chat.ask(chain)
-            whole = [*asked, *chat.encode(tagged(chain.reference or "", chain.answer or "")), *chat.stop_tokens]
+            lines = (chain.reference or "").split("\n")
+            work = "\n".join(lines[: rng.randint(1, len(lines))] if row < quitters else lines)
+            whole = [*asked, *chat.encode(tagged(work, work.rpartition(" ")[2])), *chat.stop_tokens]
             tokens[row, : len(whole)], taught[row, len(asked) - 1 : len(whole) - 1] = whole, True
         weights, state, flawless = step(weights, state, tokens, taught)
         recent.append(float(flawless))

@@ -33,6 +33,8 @@ def main() -> None:
     parser.add_argument("--mean-tokens", type=int, help="stop at random, this often; by default all run to the cap")
     arguments = parser.parse_args()
     overrides = {"model": random_gemma(), "data": "generated", "prompt_count": 100, "heldout_count": 8}
+    # Random text must get varied rewards, or its groups would be skipped and no update timed.
+    overrides |= {"reward_profile": "smoke", "noise_floor": 0}
     rows: list[dict[str, Any]] = []
     with scratch_run(arguments.profile, overrides | {"judge": "none", "steps": STEPS}) as run:
         began = time.perf_counter()

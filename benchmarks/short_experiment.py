@@ -1,6 +1,6 @@
 """The experiment in brief, for one seed: does a reward teach, and does it keep the model showing its steps?
 
-For each folder of rules, it prints one line of JSON with the measures before and after training.
+For each folder of rules, it prints one line of JSON with the measures after the first step and after the last.
 """
 
 import argparse
@@ -12,7 +12,7 @@ from benchmarks import arms, chains
 from benchmarks.arms import Arm, Task
 from support.quiet import quieten
 
-RATE, STEPS, SEED = 4e-4, 25, 1
+RATE, STEPS, SEED, QUITTERS = 4e-4, 25, 1, 20
 TOO_LONG = (8,)
 """The model was pretrained on at most six operations. Here it nearly always slips, and could hide that by stopping."""
 
@@ -23,14 +23,18 @@ def main() -> None:
     arguments = parser.parse_args()
     quieten()
     with tempfile.TemporaryDirectory() as folder:
-        chains.pretrain(Path(folder))
-        tasks = {"within reach": Task(Path(folder)), "too long": Task(Path(folder), TOO_LONG)}
-        before = {name: arms.base_measures(task, "test") for name, task in tasks.items()}
+        chains.pretrain(Path(folder), QUITTERS)
+        tasks = {
+            "within reach": (Task(Path(folder)), "max_rl"),
+            # `grpo` gives full weight to how wrong answers are ranked, which is what this task puts to the test.
+            "too long": (Task(Path(folder), TOO_LONG), "grpo"),
+        }
         for rules in arguments.rules:
-            arm, found = Arm({"steps": STEPS, "reward_dir": rules}), {}
-            for name, task in tasks.items():
-                (after,) = arms.run_arm(task, arm, RATE, SEED, "test", [1.0]).values()
-                found[name] = {measure: [before[name][measure], after[measure]] for measure in after}
+            found = {}
+            for name, (task, algorithm) in tasks.items():
+                arm = Arm({"steps": STEPS, "reward_dir": rules, "algorithm": algorithm})
+                first, last = arms.run_arm(task, arm, RATE, SEED, "test", [1 / STEPS, 1]).values()
+                found[name] = {measure: [first[measure], last[measure]] for measure in last}
             print(json.dumps({"rules": rules} | found), flush=True)
 
 

@@ -25,7 +25,7 @@ FORMAT_VERSION = 1
 class Progress:
     step: int = 0
     updates: int = 0
-    """The schedule's clock. A step whose groups were all dropped does not advance it."""
+    """The schedule's clock. A step that makes no update does not advance it."""
     planned_steps: int | None = None
     pending: list[list[Rollout]] = field(default_factory=list)
     """Batches that were sampled and not yet learnt from."""

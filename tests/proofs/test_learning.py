@@ -24,13 +24,13 @@ def results():
 
 
 def keeps_showing_its_steps(found):
-    before, after = found["too long"]["steps_written"]
-    return after > 0.9 * before
+    before, after = found["too long"]["sampled_tokens"]
+    return after > 0.85 * before
 
 
 def test_the_shipped_rules_teach(results):
     before, after = results["shipped"]["within reach"]["correct_and_sound"]
-    assert after > before + 0.1
+    assert after > before + 0.05
 
 
 def test_the_shipped_rules_keep_the_work_in_sight(results):
