@@ -108,7 +108,7 @@ def _upheld(
     stated: Sequence[tuple[int, _Calculation]], steps: Sequence[str], milestones: set[Value]
 ) -> list[_Calculation]:
     """The calculations that the work does not take back. If it takes back right ones too, it is only searching."""
-    taken_back, latest = set(), None
+    taken_back, latest = set[int](), -1
     for index, step in enumerate(steps):
         if RETRACTION.search(step):
             taken_back.add(latest)
