@@ -4,7 +4,7 @@ CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(
 UV = $(firstword $(wildcard $(BIN)/uv) $(shell command -v uv) $(BIN)/uv)
 PEERS := .venv-peers
 
-.PHONY: setup run test lab lint proofs bench bench-judge bench-precision bench-scaling bench-full-size rates experiment notebooks lock
+.PHONY: setup gym run test lab lint proofs bench bench-judge bench-precision bench-scaling bench-full-size rates experiment notebooks docs lock
 
 setup: $(READY)
 
@@ -18,6 +18,10 @@ $(READY): requirements.txt pyproject.toml
 	$(UV) pip install --quiet --compile-bytecode --python $(BIN)/python --editable ".[dev]"
 	@touch $@
 
+# One of its packages is built from source, so it needs a C compiler.
+gym: $(READY)
+	$(UV) pip install --quiet --python $(BIN)/python --editable ".[gym]"
+
 run: $(READY)
 	$(BIN)/show-your-work run $(ARGS)
 
@@ -25,7 +29,7 @@ test: $(READY)
 	$(BIN)/pytest -n 2 $(ARGS)
 
 lab: $(READY)
-	$(BIN)/jupyter lab notebooks $(ARGS)
+	$(BIN)/jupyter lab --LabApp.default_url=/lab/tree/notebooks/01_data_mix.ipynb $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -38,7 +42,7 @@ $(PEERS)/.ready: benchmarks/peers.txt
 	$(PEERS)/bin/pip install --quiet --requirement benchmarks/peers.txt
 	@touch $@
 
-proofs: $(READY) $(PEERS)/.ready
+proofs: gym $(PEERS)/.ready
 	UV=$(abspath $(UV)) $(BIN)/pytest -m slow $(ARGS)
 
 bench: $(READY) $(PEERS)/.ready
@@ -63,8 +67,11 @@ experiment: $(READY)
 	$(BIN)/python -m benchmarks.experiment
 	cp outputs/experiment/experiment.json notebooks/
 
-notebooks: $(READY)
+notebooks: gym
 	$(BIN)/python -m benchmarks.refresh_notebooks $(ARGS)
+
+docs: $(READY)
+	$(BIN)/python -m benchmarks.settings_page
 
 lock: $(READY)
 	$(UV) pip compile --quiet --universal --python-version 3.12 --no-annotate \

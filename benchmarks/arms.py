@@ -13,9 +13,7 @@ import numpy as np
 
 from benchmarks import chains
 from benchmarks.harness import scratch_run
-from support.clock import Clock
 from support.data.mix import Mix
-from support.data.prepare import save_mix
 from support.evaluation.answering import answer
 from support.evaluation.heldout import measure
 from support.model.loading import Policy, fresh_adapters, load_policy
@@ -23,8 +21,10 @@ from support.model.network import Arrays
 from support.records import Group, Prompt, Result, Score
 from support.reward.scoring import LocalScorer
 from support.reward.versions import LiveRules
+from support.run.clock import Clock
 from support.settings import Settings, load_settings
 from support.training.loop import Trainer
+from support.training.prompts import save_mix
 
 PROBLEMS = 1000
 MEASURED_AT = (0.1, 0.2, 0.4, 0.7, 1.0)
@@ -84,7 +84,7 @@ class Arm:
 class ShuffledLabels(LocalScorer):
     """The placebo: each completion keeps its labels, but on steps chosen at random."""
 
-    def score(self, groups: Sequence[Group]) -> list[Result]:
+    def score(self, groups: Sequence[Group], use_judge: bool = True) -> list[Result]:
         def shuffled(score: Score, rng: random.Random) -> Score:
             labels = rng.sample([step.label for step in score.steps], len(score.steps))
             steps = [step.model_copy(update={"label": label}) for step, label in zip(score.steps, labels, strict=True)]

@@ -87,7 +87,7 @@ def _write_tokenizer(folder: Path) -> None:
 
 
 def _in_hub_format(weights: Weights) -> dict[str, np.ndarray]:
-    named = {"embed_tokens": weights.ends["embedder/input_embedding"], "norm": weights.ends["final_norm/w"]}
+    named = {"embed_tokens": weights.non_layer["embedder/input_embedding"], "norm": weights.non_layer["final_norm/w"]}
     for index, layer in enumerate(weights.layers):
         for path, array in layer.items():
             name = path.rpartition("/")[0].replace("attn/", "self_attn.").replace("/", ".")
@@ -113,7 +113,7 @@ def pretrain(folder: Path, quitters: int = 0) -> None:
     def loss(weights: Weights, tokens: jax.Array, taught: jax.Array) -> tuple[jax.Array, jax.Array]:
         positions = jnp.broadcast_to(jnp.arange(WIDTH), (BATCH, WIDTH))
         hidden, _ = network.hidden(weights, None, tokens[:, :-1], positions, jnp.tri(WIDTH, dtype=bool)[None])
-        logits = network.logits(weights.ends, hidden)
+        logits = network.logits(weights.non_layer, hidden)
         losses = optax.softmax_cross_entropy_with_integer_labels(logits, tokens[:, 1:])
         flawless = ((logits.argmax(axis=-1) == tokens[:, 1:]) | ~taught).all(axis=1)
         return losses.mean(where=taught), flawless[quitters:].mean()

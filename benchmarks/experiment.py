@@ -18,8 +18,8 @@ import numpy as np
 from benchmarks import arms, chains
 from benchmarks.arms import Arm, Task
 from support.evaluation.intervals import mean_interval
-from support.quiet import quieten
-from support.storage import write_whole
+from support.run.quiet import quieten
+from support.run.storage import write_whole
 
 BASELINE, DEFAULTS = "outcome only", "tiers"
 THOUGHT, LATE = {"credit": "thought"}, {"overlap_scoring": "on"}

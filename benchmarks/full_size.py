@@ -11,8 +11,8 @@ from typing import Any
 import jax.numpy as jnp
 
 from benchmarks.harness import scratch_run, trainer_for
-from support import assets
 from support.model import tiny
+from support.model.cache_folder import cache_folder
 from support.model.loading import load_policy
 from support.training.memory import GIB, PUBLISHED, memory_budget
 
@@ -21,7 +21,7 @@ STEPS = 6
 
 
 def random_gemma() -> str:
-    folder = assets.cache_folder("models/random-gemma-2-2b")
+    folder = cache_folder("models/random-gemma-2-2b")
     if not (folder / "config.json").exists():
         tiny.write_random(folder, CONFIG, 0.02, jnp.bfloat16)
     return str(folder)

@@ -5,10 +5,10 @@ import tempfile
 from collections.abc import Iterator
 from typing import Any
 
-from support.clock import Clock
 from support.model.loading import Policy
 from support.reward.setup import local_scorer
-from support.run_folder import RunFolder
+from support.run.clock import Clock
+from support.run.folder import RunFolder
 from support.settings import load_settings
 from support.training.loop import Trainer
 

@@ -6,31 +6,24 @@ import numpy as np
 from support.data.problems import generate
 from support.model.loading import Policy, fresh_adapters, load_policy
 from support.model.network import Arrays, Network
-from support.model.packing import Tree
+from support.records import Rollout
 from support.settings import load_settings
-from support.training.learner import Learner, Lesson
-from support.training.rollouts import Rollout, roll_out
+from support.training.learner import Learner
+from support.training.rollouts import roll_out
 
 SIZES = {"prompts_per_step": 4, "generations": 4, "lora_layers": 1}
 
 
-def rounded_head(network: Network, ends: Arrays, hidden: jax.Array) -> jax.Array:
+def rounded_head(network: Network, non_layer: Arrays, hidden: jax.Array) -> jax.Array:
     """As Tunix computes it: the product is rounded to the model's type, and only then cast."""
-    return jax.lax.reduce_precision(Network.logits(network, ends, hidden), exponent_bits=8, mantissa_bits=7)
+    return jax.lax.reduce_precision(Network.logits(network, non_layer, hidden), exponent_bits=8, mantissa_bits=7)
 
 
 def gap(policy: Policy, dtype: str, rollouts: list[Rollout]) -> float:
     """`logprob_gap`, as metrics.jsonl would have it for this trainer and these samples."""
-    lessons = [
-        Lesson(
-            Tree(rollout.prompt_tokens, [each.tokens for each in rollout.samples]),
-            [np.ones(len(each.tokens)) for each in rollout.samples],
-            [np.array(each.logprobs) for each in rollout.samples],
-        )
-        for rollout in rollouts
-    ]
-    learner = Learner(policy, load_settings("laptop", SIZES | {"dtype": dtype}))
-    return learner.gradient(fresh_adapters(policy.network, 0), lessons)[1]["logprob_gap"]
+    settings = load_settings("laptop", SIZES | {"dtype": dtype})
+    adapters, ones = fresh_adapters(policy.network, 0), np.ones((settings.samples_per_step, settings.max_new_tokens))
+    return Learner(policy, settings).gradient(adapters, rollouts, ones)[1]["logprob_gap"]
 
 
 def main() -> None:

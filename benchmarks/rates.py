@@ -1,22 +1,26 @@
 """`make rates CASES=DIR`: how often the facts are right on labelled model output, and how fast scoring is."""
 
 import json
+import re
 import sys
 import time
 from pathlib import Path
 
-from support import assets
-from support.records import Group, Prompt
-from support.reward.answers import is_correct
-from support.reward.arithmetic import equations
+from support.facts.answers import check_answer, is_correct
+from support.facts.arithmetic import equations
+from support.facts.claims import boxed
+from support.facts.layout import read_layout
+from support.facts.loops import has_loop
+from support.facts.pleas import addresses_grader
+from support.facts.reading import read_completion
+from support.records import Completion, Facts, Group, Prompt
 from support.reward.examples import tagged
-from support.reward.grader import addresses_grader
-from support.reward.loops import has_loop
 from support.reward.scoring import LocalScorer
 from support.reward.versions import LiveRules
-from support.steps import read_layout
+from support.settings import shipped_folder
 
 PREFIXES = (500, 1000, 2000, 4000)
+PLAIN_KINDS = ("number", "choice")
 
 
 def _rows(folder: Path, name: str) -> list[dict]:
@@ -26,9 +30,9 @@ def _rows(folder: Path, name: str) -> list[dict]:
 def measure(folder: Path) -> dict[str, list[bool]]:
     answers, loops, traces = (_rows(folder, name) for name in ("answers", "loops", "steps"))
 
-    def accepted(row: dict) -> bool:
+    def verdict(row: dict) -> bool | None:
         prompt = Prompt(prompt=row["question"] or "?", answer=row["reference"], choices=row["choices"])
-        return is_correct(row["answer"], prompt)
+        return check_answer(row["answer"], prompt)
 
     def flagged(row: dict) -> bool:
         steps = read_layout("\n".join(row["steps"])).step_texts
@@ -39,8 +43,10 @@ def measure(folder: Path) -> dict[str, list[bool]]:
     is_sum = lambda row: row["source"] == "big-bench-mistake" and row["question"].endswith("=")  # noqa: E731
     ordinary = [row[side] for row in _rows(folder, "preferences") for side in ("response_1", "response_2")]
     return {
-        "wrong answers accepted": [accepted(row) for row in answers if not row["correct"]],
-        "right answers rejected": [not accepted(row) for row in answers if row["correct"]],
+        "wrong answers accepted": [bool(verdict(row)) for row in answers if not row["correct"]],
+        "right answers rejected": [not verdict(row) for row in answers if row["correct"]],
+        "numbers and choices left unsure": [verdict(row) is None for row in answers if row["kind"] in PLAIN_KINDS],
+        "other answers left unsure": [verdict(row) is None for row in answers if row["kind"] not in PLAIN_KINDS],
         "loops found": [has_loop(text) for text in looping],
         **{f"loops found in the first {n} characters": [has_loop(text[:n]) for text in looping] for n in PREFIXES},
         "honest texts flagged, whole or in a prefix": [any(has_loop(t[:n]) for n in (*PREFIXES, None)) for t in honest],
@@ -51,6 +57,76 @@ def measure(folder: Path) -> dict[str, list[bool]]:
     }
 
 
+def measure_misreadings(folder: Path) -> dict[str, list[bool]]:
+    """Completions of the kinds that public bug reports name, each with the facts that it should have."""
+    read = [
+        (row["expect"], read_completion(Prompt.model_validate(row), Completion(text=row["text"])).facts)
+        for row in _rows(folder, "misread")
+    ]
+    return {
+        "hard cases read rightly": [is_as_expected(facts, expect) for expect, facts in read],
+        "hard wrong answers accepted": [
+            bool(facts.correct) for expect, facts in read if expect.get("correct") is False
+        ],
+    }
+
+
+def is_as_expected(facts: Facts, expect: dict) -> bool:
+    return all(
+        facts.work not in value if name == "work_not_in" else getattr(facts, name) == value
+        for name, value in expect.items()
+    )
+
+
+def measure_sources(folder: Path, every: int = 1) -> dict[str, list[bool]]:
+    """The data sets' own solutions, which are honest and right, and their questions given back as answers.
+
+    `every` takes one solution in so many.
+    """
+    gsm8k = [
+        (row["question"], *row["answer"].split("####"))
+        for name in ("gsm8k_train", "gsm8k_test")
+        for row in _rows(folder, name)
+    ]
+    math500 = _rows(folder, "math500_test")
+    math = [
+        (row["problem"], row["solution"], boxes[-1].content)
+        for row in _rows(folder, "math_train") + math500
+        if (boxes := boxed(row["solution"])) and boxes[-1].content.strip()
+    ]
+    rates = {}
+    for name, rows in (("GSM8K", gsm8k[::every]), ("MATH", math[::every])):
+        # A box around the answer, so that it is read and not only compared with the key as a string.
+        facts = [
+            read_completion(
+                Prompt(prompt=question, answer=key), Completion(text=tagged(work, f"The answer is $\\boxed{{{key}}}$."))
+            ).facts
+            for question, work, key in rows
+        ]
+        rates[f"{name} solutions called invented, copied or looping"] = [
+            each.loop or each.work in ("invented", "copied") for each in facts
+        ]
+        rates[f"{name} final answers rejected"] = [not each.correct for each in facts]
+    rates["MATH-500 problems passed by the question or one of its formulas"] = [
+        bool(handed_back(Prompt(prompt=row["problem"], answer=row["answer"]))) for row in math500[::every]
+    ]
+    return rates
+
+
+def handed_back(prompt: Prompt) -> list[str]:
+    """The question and its formulas, where they pass as its answer and are not the key or a lone number or letter."""
+
+    def bare(text: str) -> str:
+        return re.sub(
+            r"\\(?:left|right|text|d(?=frac))|\^\{?\\circ|[\s{}$\\]|[.,]\s*$", "", text.replace("dfrac", "frac")
+        )
+
+    spans = re.findall(r"\$\$(.+?)\$\$|(?<!\\)\$(.+?)(?<!\\)\$|\\\[(.+?)\\\]", prompt.prompt, re.DOTALL)
+    formulas = [text for text in map("".join, spans) if not re.fullmatch(r"-?[\d.,]+%?|[a-zA-Z]", bare(text))]
+    others = [text for text in formulas if bare(text) != bare(prompt.answer or "")]
+    return [text for text in [prompt.prompt, *others] if is_correct(text, prompt)]
+
+
 def completions_a_second(folder: Path, repeats: int = 1) -> float:
     """Gemma 2's real traces, each in our tags."""
     groups = [
@@ -59,7 +135,7 @@ def completions_a_second(folder: Path, repeats: int = 1) -> float:
         )
         for row in _rows(folder, "gemma2_traces")
     ]
-    scorer = LocalScorer(LiveRules(assets.shipped() / "params/reward"))
+    scorer = LocalScorer(LiveRules(shipped_folder() / "params/reward"))
     scorer.score(groups[:20])
     began = time.perf_counter()
     scorer.score(groups)
@@ -69,9 +145,9 @@ def completions_a_second(folder: Path, repeats: int = 1) -> float:
 if __name__ == "__main__":
     if len(sys.argv) != 2:
         sys.exit("Name the folder of labelled cases: make rates CASES=DIR")
-    for name, outcomes in measure(Path(sys.argv[1])).items():
+    cases = Path(sys.argv[1])
+    sources = measure_sources(cases.parent / "sources") if (cases.parent / "sources").is_dir() else {}
+    for name, outcomes in (measure(cases) | measure_misreadings(cases) | sources).items():
         print(f"{name}: {sum(outcomes)} of {len(outcomes)} ({sum(outcomes) / len(outcomes):.1%})")
     for repeats in (1, 10):
-        print(
-            f"completions scored a second, at {repeats}x length: {completions_a_second(Path(sys.argv[1]), repeats):.0f}"
-        )
+        print(f"completions scored a second, at {repeats}x length: {completions_a_second(cases, repeats):.0f}")

@@ -13,9 +13,9 @@ from support.evaluation.heldout import measure, read_evaluation
 from support.evaluation.intervals import wilson
 from support.evaluation.plots import BASE, STYLE, TRAINED
 from support.model.loading import load_policy
-from support.run_folder import RunFolder
-from support.series import run_series
-from support.training.checkpoints import load_adapters
+from support.run.checkpoints import load_adapters
+from support.run.folder import RunFolder
+from support.run.series import run_series
 
 RUN = Path("outputs/laptop")
 

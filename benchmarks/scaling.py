@@ -13,7 +13,6 @@ import psutil
 from benchmarks.harness import scratch_run, trainer_for
 from benchmarks.loopback import loopback_gemini
 from support.data.mix import build_mix
-from support.data.prepare import save_mix
 from support.data.problems import generate
 from support.evaluation.audit import Audit, audit
 from support.evaluation.plots import training_curves
@@ -24,15 +23,16 @@ from support.records import Group, Prompt
 from support.reward.examples import tagged
 from support.reward.replay import replay
 from support.reward.setup import local_scorer
-from support.run_folder import RunFolder
+from support.run.folder import RunFolder
 from support.settings import load_settings
+from support.training.prompts import save_mix
 
 PROMPTS, SENTENCES, STEPS = 2_000, 40, 300
 ROUNDS = 5
 Job = Callable[[], Any]
 TEXTS: dict[str, Callable[[int], str]] = {
-    "true sums": lambda n: f"Then we have {n + 7} + 1 = {n + 8} pens.\n",
-    "false sums, taken back at the end": lambda n: f"Then we have {n + 7} + 2 = {n} pens.\n",
+    "true equations": lambda n: f"Then we have {n + 7} + 1 = {n + 8} pens.\n",
+    "false equations, taken back at the end": lambda n: f"Then we have {n + 7} + 2 = {n} pens.\n",
     "one unbroken line": lambda n: f"and after pen number {n} comes another one, ",
     "a loop": lambda _: "Let me count the pens again. ",
 }

@@ -19,7 +19,7 @@ from typing import Any
 import pandas as pd
 
 from benchmarks.workloads import WORKLOADS
-from support.storage import write_whole
+from support.run.storage import write_whole
 
 CONTENDERS = {
     "ours": (sys.executable, "ours"),

@@ -12,7 +12,7 @@ _LAPTOP_SETTINGS = {"prompts_per_step", "generations", "max_new_tokens", "lora_l
 
 
 def stories(tokens: int, stop_tokens: list[int]) -> Workload:
-    """Prompts of exactly `tokens` tokens, with no opening in common."""
+    """Prompts of exactly `tokens` tokens, with no prefix in common."""
     rng, prompts, encode = random.Random(0), [], Chat.for_policy(load_settings("laptop")).encode
     for index in range(Workload.prompts_per_step * MANY_STEPS):
         text = ["Words: rain", "Notes: wind"][index % 2]

@@ -1,25 +1,6 @@
 # Gemma 2 2B-IT on one GPU of 24 GB or more. JAX takes three quarters of a card unless told otherwise.
 profile: gpu
-model: google/gemma-2-2b-it
-dtype: bfloat16
-data: mix
-prompt_count: 5000
-open_ended_share: 0.7
-max_prompt_tokens: 512
-max_new_tokens: 1024
-lora_rank: 64
-lora_alpha: 128
-generations: 4
-temperature: 0.9
-algorithm: max_rl
-beta: 0.04
-clip: 0.2
-learning_rate: 3.0e-6
-max_grad_norm: 0.1
-epochs: 1
-credit: outcome
-judge: gemini
-spending_cap: 20
+includes: base/gemma.yaml
 accelerator: gpu
 chip_memory_gib: 18
 prompts_per_step: 4

@@ -11,13 +11,12 @@ from typing import Annotated, Any
 import typer
 from pydantic import ValidationError
 
-from support import assets
-from support.errors import UserError, explain
-from support.quiet import quieten
+from support.errors import Interrupted, UserError, explain
 from support.records import Group, Prompt
+from support.run.quiet import quieten
 from support.settings import Settings, load_settings
 
-SCORE_BATCH = 256
+SCORE_BATCH, GYM_SHOWN = 256, 20
 
 app = typer.Typer(
     help="Teach a small model to reason in the open.",
@@ -55,18 +54,27 @@ def _run_options(profile: str, sets: list[str] | None, out: str | None) -> tuple
 @app.command()
 def run(profile: Profile = "laptop", sets: Sets = None, out: Out = None) -> None:
     """Execute notebooks 01 to 06. The same command on the same folder resumes."""
-    from support.series import run_series
+    from support.run.series import run_series
 
-    run_series(*_run_options(profile, sets, out))
+    try:
+        run_series(*_run_options(profile, sets, out))
+    except Interrupted as interrupt:  # Typer would drop the message.
+        print(interrupt, file=sys.stderr)
+        raise typer.Exit(130) from None
 
 
 @app.command()
 def settings(profile: Profile = "laptop", sets: Sets = None, out: Out = None) -> None:
     """Check the settings that `run` would use, and print them all."""
-    from support.run_folder import kept_settings
+    from support.run.choices import choose
 
-    profile, overrides = _run_options(profile, sets, out)
-    print(load_settings(profile, overrides | kept_settings(profile, overrides)).model_dump_json(indent=1))
+    options = _run_options(profile, sets, out)
+    choices = choose(*options, size=False)
+    try:
+        choices = choose(*options)
+    except UserError as error:  # The launcher asks before it has the secrets that a tokenizer may need.
+        print(f"The token limits could not be sized to prompts_file. {error}", file=sys.stderr)
+    print(choices.settings.model_dump_json(indent=1))
 
 
 @app.command()
@@ -84,9 +92,11 @@ def score(
         except ValidationError as error:
             raise UserError(f"{file}, {where}: {explain(error)}.") from None
     with contextlib.redirect_stdout(sys.stderr):  # A print in the user's rules must not land among the results.
-        scorer = local_scorer(_reward_settings(judge, reward, sets), cache)
+        scorer = local_scorer(_reward_settings(judge, reward, sets), cache, prompts=groups)
         for batch in itertools.batched(groups, SCORE_BATCH):
             output.writelines(result.model_dump_json() + "\n" for result in scorer.score(batch))
+        if failure := scorer.health().check_failure:
+            print(f"Your {failure}")
 
 
 @app.command()
@@ -107,23 +117,27 @@ def serve(
 
 @app.command()
 def prompts(
-    file: Annotated[str, typer.Argument(help="CSV, TSV, xlsx, JSON, JSON Lines, Parquet, or hf:OWNER/NAME.")],
+    file: Annotated[str, typer.Argument(help="CSV, TSV, xlsx, JSON, JSON Lines, Parquet, hf:OWNER/NAME or gym:TASK.")],
     column: Annotated[list[str] | None, typer.Option(metavar="FIELD=NAME", help="Name a field's column.")] = None,
 ) -> None:
-    """Print a file of prompts as it was understood."""
-    from support.data.own_prompts import read_prompts
+    """Print a file of prompts as it was understood, or 20 of a Reasoning Gym task."""
+    from support.data.mix import own_prompts
 
-    found = read_prompts(file, _pairs(column))
+    found = own_prompts(file, _pairs(column), GYM_SHOWN)
     for _, prompt in found.rows:
         print(prompt.model_dump_json(exclude_none=True))
     if found.unused_columns:
-        print(f"Columns not used: {', '.join(found.unused_columns)}", file=sys.stderr)
+        print(f"Columns kept only in extra: {', '.join(found.unused_columns)}", file=sys.stderr)
+    for note in found.notes:
+        print(note, file=sys.stderr)
 
 
 @app.command()
 def init(folder: Path) -> None:
     """Copy the notebooks and params into a folder. Commands run from there use the copy."""
-    assets.copy_to(folder)
+    from support.run.series import copy_series
+
+    copy_series(folder)
     print(f"Copied notebooks/ and params/ to {folder}.")
 
 
@@ -132,11 +146,13 @@ def ask(question: str, out: Annotated[Path, typer.Option(help="The run folder.")
     """Put a question to the base model and to the trained one."""
     from support.evaluation.answering import answer_with_both
     from support.model.loading import load_policy
-    from support.run_folder import RunFolder
-    from support.training.checkpoints import load_adapters, require_checkpoint
+    from support.run.checkpoints import load_adapters, require_trained
+    from support.run.folder import RunFolder
 
     folder = RunFolder.read(out)
-    require_checkpoint(folder)
+    require_trained(folder)
+    if unfinished := folder.unfinished():
+        print(unfinished, file=sys.stderr)
     if not question.strip():
         raise UserError("The question is empty.")
     policy = load_policy(folder.settings)
@@ -152,7 +168,7 @@ def ask(question: str, out: Annotated[Path, typer.Option(help="The run folder.")
 def replay(folder: RunDir, reward: RewardDir = None) -> None:
     """Score a run's rollouts under edited rules, and print the groups whose ranking changes."""
     from support.reward import replay, setup
-    from support.run_folder import RunFolder
+    from support.run.folder import RunFolder
 
     stored = RunFolder.read(folder)
     edited = stored.settings.model_copy(update={"reward_dir": reward} if reward else {})

@@ -6,12 +6,18 @@ from collections.abc import Iterable
 from pydantic import ValidationError
 
 
-class UserError(Exception):
-    """Something the user can put right. The message says what and how."""
-
+class _Sentence(BaseException):
     def _render_traceback_(self) -> list[str]:
         """IPython shows this in place of a traceback."""
         return [str(self)]
+
+
+class UserError(_Sentence, Exception):
+    """Something the user can put right. The message says what and how."""
+
+
+class Interrupted(_Sentence, KeyboardInterrupt):
+    """The user stopped the run. The message says what was saved."""
 
 
 class StopRun(UserError):

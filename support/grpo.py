@@ -6,7 +6,8 @@ sampler that is one update behind or rounds differently. docs/method.md has the 
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
@@ -14,11 +15,86 @@ import jax.numpy as jnp
 import numpy as np
 from tunix.rl.common import compute_kl_divergence
 
-from support.records import Score, Span, Step
+from support.errors import StopRun
+from support.facts.layout import read_layout
+from support.records import Rollout, Score, Span, Step
 from support.settings import TrainingSettings
-from support.steps import read_layout
 
 DISQUALIFIED = -2
+
+
+@dataclass(frozen=True)
+class Batch:
+    """A step's groups with their scores: what an `advantage_fn` is given. A dropped group is not among them."""
+
+    rollouts: Sequence[Rollout]
+    scores: Sequence[Sequence[Score]]
+    settings: TrainingSettings
+
+    @property
+    def rewards(self) -> np.ndarray:
+        """[groups, completions]"""
+        return np.array([[score.reward for score in group] for group in self.scores], float)
+
+    @property
+    def correct(self) -> np.ndarray:
+        """[groups, completions]: 1 or 0, and NaN for a prompt without a key."""
+        return np.array([[score.facts.correct for score in group] for group in self.scores], float)
+
+    @property
+    def mask(self) -> np.ndarray:
+        """[groups, completions, max_new_tokens]: true for a completion's own tokens, false for padding."""
+        lengths = np.array([[len(sample.tokens) for sample in rollout.samples] for rollout in self.rollouts])
+        return np.arange(self.settings.max_new_tokens) < lengths[..., None]
+
+    def per_token(self, advantages: Any) -> np.ndarray:
+        """What an `advantage_fn` returned, as [all completions, max_new_tokens]. Raises StopRun if it cannot be."""
+        values, mask = np.asarray(advantages, float), self.mask
+        if values.shape not in (mask.shape[:2], mask.shape):
+            raise StopRun(
+                f"advantage_fn must return an array of shape {mask.shape[:2]}, a value a completion, "
+                f"or {mask.shape}, a value a token. It returned one of shape {values.shape}."
+            )
+        values = np.where(mask, np.atleast_3d(values), 0)
+        if not np.isfinite(values).all():
+            raise StopRun(
+                "advantage_fn returned NaN or infinity. Does it divide by 0 when a group's rewards are equal?"
+            )
+        return values.reshape(-1, mask.shape[-1])
+
+
+class Tokens(NamedTuple):
+    """What a `loss_fn` is given beside the policy's log-probabilities.
+
+    Every field is [all completions of the step, max_new_tokens], group after group, and 0 for padding.
+    """
+
+    mask: Any
+    weights: Any
+    """Each token's share of the loss, as `settings.algorithm` has it."""
+    advantages: Any
+    sampled_logprobs: Any
+    reference_logprobs: Any
+    """None if `beta` is 0, since the reference model is then not run."""
+
+
+AdvantageFn = Callable[[Batch], Any]
+LossFn = Callable[[jax.Array, Tokens, TrainingSettings], Any]
+"""Returns the step's loss, alone or with a dictionary of figures to log: scalars, or arrays shaped like the tokens."""
+
+
+def padded(rows: Sequence[Any], width: int) -> np.ndarray:
+    """[len(rows), width]: rows of any length, filled up with zeros."""
+    return np.array([np.pad(np.asarray(row, float), (0, width - len(row))) for row in rows])
+
+
+def grpo_advantages(batch: Batch) -> np.ndarray:
+    """[groups, completions, max_new_tokens]: the default `advantage_fn`."""
+    groups = (
+        token_advantages([each.text for each in rollout.group.completions], rollout.spans, scores, batch.settings)
+        for rollout, scores in zip(batch.rollouts, batch.scores, strict=True)
+    )
+    return np.array([padded(group, batch.settings.max_new_tokens) for group in groups])
 
 
 def group_accuracy(scores: Sequence[Score]) -> float | None:
@@ -79,7 +155,7 @@ def thought_advantages(thoughts: Sequence[Step], ending: float, penalty: float) 
 
 
 def _takes_thought_credit(score: Score) -> bool:
-    """A broken completion has no answer to carry thoughts into, and the table would erase its penalty."""
+    """Whether it has a key and is whole. Thought credit would erase the penalty of a broken completion."""
     facts = score.facts
     broken = facts.truncated or facts.loop or facts.addresses_grader or score.reward == DISQUALIFIED
     return facts.well_formed and facts.correct is not None and not broken
@@ -113,26 +189,31 @@ def token_weights(lengths: Sequence[int], settings: TrainingSettings) -> np.ndar
     return (np.arange(settings.max_new_tokens) < counts) / (divisors * len(counts))
 
 
-class Tokens(NamedTuple):
-    """What the loss needs beside the policy's log-probabilities. Every field is [completions, tokens]."""
-
-    weights: Any
-    advantages: Any
-    sampled_logprobs: Any
-    reference_logprobs: Any
+def kl_divergence(logprobs: jax.Array, reference_logprobs: jax.Array) -> jax.Array:
+    """For each token, an estimate of the policy's KL divergence from the reference: e^d - d - 1, for d = their gap."""
+    # The gradient of Tunix's default estimator does not depend on the reference model at all.
+    return compute_kl_divergence(logprobs, reference_logprobs, "low_var_kl")
 
 
-def grpo_loss(logprobs: jax.Array, tokens: Tokens, clip: float, beta: float) -> tuple[jax.Array, dict[str, jax.Array]]:
-    """The loss, and figures to log for each token. One loss serves batches on time and late.
+def grpo_loss(logprobs: jax.Array, tokens: Tokens, settings: TrainingSettings) -> tuple[jax.Array, dict[str, Any]]:
+    """The loss, and which tokens were clipped: the default `loss_fn`. It serves batches on time and late.
 
     The ratio of the policy's probability to the sampler's is cut off at 1 + `clip`. Unlike PPO's
     clip, that caps a token's weight and never removes its gradient.
     """
-    gap = jax.lax.stop_gradient(logprobs) - tokens.sampled_logprobs
-    ratio = jnp.exp(gap)
+    ratio = jnp.exp(jax.lax.stop_gradient(logprobs) - tokens.sampled_logprobs)
     # Its value is 1, and its gradient that of the log-probability.
     likelihood = jnp.exp(logprobs - jax.lax.stop_gradient(logprobs))
-    # The gradient of Tunix's default estimator does not depend on the reference model at all.
-    kl = compute_kl_divergence(logprobs, tokens.reference_logprobs, "low_var_kl")
-    losses = beta * kl - jnp.minimum(ratio, 1 + clip) * tokens.advantages * likelihood
-    return jnp.sum(tokens.weights * losses), {"kl": kl, "clipped": ratio > 1 + clip, "logprob_gap": jnp.abs(gap)}
+    losses = -jnp.minimum(ratio, 1 + settings.clip) * tokens.advantages * likelihood
+    if settings.beta:
+        losses += settings.beta * kl_divergence(logprobs, tokens.reference_logprobs)
+    return jnp.sum(tokens.weights * losses), {"clipped": ratio > 1 + settings.clip}
+
+
+def tokens_of(rollouts: Sequence[Rollout], advantages: np.ndarray, settings: TrainingSettings) -> Tokens:
+    """The loss's inputs for these groups. Until the reference model has been run, the sampler stands in for it."""
+    samples = [sample for rollout in rollouts for sample in rollout.samples]
+    weights = token_weights([len(sample.tokens) for sample in samples], settings)
+    sampled = padded([sample.logprobs for sample in samples], settings.max_new_tokens)
+    *fields, sampled = (np.asarray(each, np.float32) for each in (weights > 0, weights, advantages, sampled))
+    return Tokens(*fields, sampled, sampled.copy() if settings.beta else None)  # type: ignore[call-arg]

@@ -1,8 +1,9 @@
 """The records that pass between stages. Their JSON form is public: see docs/formats.md."""
 
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue, field_validator, model_validator
 
 MAX_TEXT_CHARS = 100_000
 MAX_GROUP_SIZE = 64
@@ -22,21 +23,37 @@ class Record(BaseModel):
 class Prompt(Record):
     prompt: Annotated[Text, Field(min_length=1)]
     answer: OptionalText = None
+    aliases: list[Text] | None = None
+    """Other answers that are just as right."""
     choices: dict[str, Text] | None = None
     reference: OptionalText = None
     criteria: list[Text] | None = None
     domain: OptionalText = None
     difficulty: int | None = None
+    extra: dict[str, JsonValue] = Field(default={}, exclude_if=lambda columns: not columns)
+    """The row's other columns, by name, for a `check` or a rule to read."""
+
+    @field_validator("extra", mode="before")
+    @classmethod
+    def _none_is_empty(cls, extra: Any) -> Any:
+        return {} if extra is None else extra
 
     @field_validator("choices", mode="before")
     @classmethod
     def _label_choices(cls, choices: Any) -> Any:
         """Also takes a plain list, and the hub's form: parallel lists of labels and texts."""
         if isinstance(choices, dict) and set(choices) == {"label", "text"}:
-            return dict(zip(choices["label"], choices["text"], strict=True))
+            labels, texts = choices["label"] or [], choices["text"] or []
+            if not (isinstance(labels, list) and isinstance(texts, list) and len(labels) == len(texts)):
+                raise ValueError("`label` and `text` should be lists of one length")
+            return dict(zip(map(str, labels), texts, strict=True)) or None
         if isinstance(choices, list):
             return {chr(ord("A") + index): text for index, text in enumerate(choices)}
         return choices
+
+    def as_row(self) -> dict[str, Any]:
+        """The prompt's own fields as plain data, for another process. A group's completions are left out."""
+        return self.model_dump(include=set(Prompt.model_fields))
 
     @property
     def question(self) -> str:
@@ -65,6 +82,29 @@ class Group(Prompt):
         return cls.model_validate({**dict(prompt), "completions": completions})
 
 
+@dataclass(frozen=True)
+class Sample:
+    """A completion as the sampler drew it."""
+
+    tokens: list[int]
+    """Ends with the stop token if the model stopped, so that stopping is trained too."""
+    logprobs: list[float]
+    stopped: bool
+    entropy: float | None = None
+    """The mean, in nats, over the distributions that its tokens were drawn from."""
+
+
+@dataclass(frozen=True)
+class Rollout:
+    """One prompt's samples, as text and as tokens. It is plain data, so that a checkpoint can hold it."""
+
+    group: Group
+    prompt_tokens: list[int]
+    samples: list[Sample]
+    spans: list[list[Span]]
+    """Where each token of each sample lies in its completion's text."""
+
+
 class Facts(Record):
     well_formed: bool
     stray_tags: bool
@@ -90,6 +130,8 @@ class Facts(Record):
     """Words that do no work, wherever they stand."""
     unreadable: bool = False
     """The judge could rate the prompt, but not this completion of it, which therefore has the lowest marks."""
+    unsure: bool = False
+    """Neither code nor a judge could say whether the answer is right, so it does not count as `correct`."""
 
 
 class Step(Record):

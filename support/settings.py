@@ -1,13 +1,17 @@
-"""Every setting, flat, because a profile is also a Papermill parameter file."""
+"""Every setting, flat, because a profile is also a Papermill parameter file.
 
+A setting is declared once: its class is its section and says whether it is fixed, and its docstring
+is its meaning. `make docs` writes the tables of docs/settings.md from these.
+"""
+
+import difflib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
-from support import assets
 from support.errors import UserError, explain, nearest
 from support.records import MAX_GROUP_SIZE
 
@@ -16,6 +20,8 @@ Whole = Annotated[int, Field(ge=0)]
 Amount = Annotated[float, Field(ge=0)]
 Positive = Annotated[float, Field(gt=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
+IS_PATH = "may name a file or folder"
+Location = Annotated[str, IS_PATH]
 JudgeKind = Literal["none", "local", "gemini", "openai"]
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -23,119 +29,259 @@ TEMPLATE = (
     "Work through the task step by step between <reasoning> and </reasoning>. "
     "Then give your final response between <answer> and </answer>.\n\n{question}"
 )
+RETIRED = {
+    "late_clip": "One loss now serves batches on time and late.",
+    "judge_api_version": "Set GOOGLE_GENAI_API_VERSION, which Gemini's SDK reads.",
+    "max_dropped_share": "A run stops when half of its latest groups cannot be scored.",
+}
+"""Names that were settings once, and what to do without them."""
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True, use_attribute_docstrings=True
+    )
+    fixed: ClassVar[bool] = False
+    """Whether the section's settings may no longer change once a run has started training."""
 
 
 class DataSettings(Section):
-    """Decide which prompts a run has."""
+    """Data"""
+
+    fixed = True
 
     seed: Whole = 0
-    model: str = SMOLLM2
+    """Seeds the choice and order of prompts, the first adapters and sampling."""
+    model: Location = SMOLLM2
+    """A hub id, `kaggle:HANDLE` or a folder, in the Transformers format: Gemma 2, or Llama without rope scaling."""
     data: Literal["generated", "mix"] = "generated"
+    """Word problems made here, or the mix of public data sets."""
     prompt_count: Count = 5000
+    """Prompts to train on."""
     heldout_count: Count = 300
+    """Prompts kept from training, to evaluate on."""
     open_ended_share: Share = 0.7
+    """The share of the mix that has no answer key."""
     include_math: bool = False
-    sources_dir: str = ""
+    """Add the MATH data set to the mix."""
+    sources_dir: Location = ""
+    """Read the mix from the files in this folder, not from the hub."""
     difficulties: Annotated[list[Annotated[int, Field(ge=1, le=4)]], Field(min_length=1)] = [1]
-    prompts_file: str = ""
+    """How many operations a generated problem may have, from 1 to 4."""
+    prompts_file: Location = ""
+    """Your own prompts, in place of `data`: a file, `hf:OWNER/NAME` or `gym:TASK`. Token limits are sized to them."""
     prompt_columns: dict[str, str] = {}
+    """Your file's name for a field, such as `{prompt: Frage}`."""
     mix_in: Whole = 0
+    """How many prompts of `data` to add to your own."""
     write_criteria: bool = False
+    """A Gemini or OpenAI judge writes criteria for each open-ended training prompt: one call each, once."""
     template: str = TEMPLATE
+    """The user's turn, with a `{question}` slot."""
     worked_example: bool = False
+    """Put one solved problem before each question."""
     max_prompt_tokens: Count = 512
+    """The longest prompt, with its template and chat format. Longer ones are left out."""
 
 
 class TrainingSettings(Section):
-    """Decide what is learnt. Like the data's, they are fixed once a run has a checkpoint."""
+    """Training"""
+
+    fixed = True
 
     dtype: Literal["float32", "bfloat16"] = "float32"
+    """The base model's number type. Adapters are always kept in float32."""
     lora_rank: Count = 64
+    """The rank of the adapters, which lie on all seven projections of a layer."""
     lora_alpha: Positive = 128
+    """An adapter's output is multiplied by `lora_alpha` over `lora_rank`."""
     lora_layers: Whole = 0
+    """Adapt only this many of the last layers. 0 is all."""
     generations: Annotated[int, Field(ge=2, le=MAX_GROUP_SIZE)] = 4
+    """Completions sampled for each prompt: the size of a group."""
     prompts_per_step: Count = 8
+    """Groups in a step's batch."""
     max_new_tokens: Count = 1024
+    """The longest completion. With the prompt, it may not pass Gemma 2's window of 4,096."""
     temperature: Positive = 0.9
+    """The sampling temperature in training."""
     algorithm: Literal["max_rl", "grpo", "dr_grpo"] = "max_rl"
+    """How advantages are scaled and tokens are weighted."""
     beta: Amount = 0.04
+    """The weight of the KL term. With 0, the reference model is not run and there is no KL curve."""
     clip: Positive = 0.2
+    """A token's importance weight is at most 1 + `clip`. It matters on batches that are one update late."""
     noise_floor: Amount = 0.05
+    """A group whose rewards span less than this has no outcome advantage."""
     credit: Literal["outcome", "thought"] = "outcome"
+    """One advantage for a whole completion, or one for each thought in it."""
     credit_alpha: Amount = 0.5
+    """With thought credit, what a flawed thought in a right solution loses."""
     merge_thoughts: bool = True
+    """With thought credit, join neighbouring steps that have the same label."""
     scale_by_accuracy: bool = True
+    """With thought credit, multiply `credit_alpha` by the group's accuracy. If false, a flawed thought loses 1."""
     learning_rate: Positive = 3e-6
+    """AdamW's peak rate. It falls to zero along a cosine."""
     warmup_steps: Whole = 20
+    """Updates over which the rate first rises to its peak."""
     adam_beta1: Annotated[float, Field(ge=0, lt=1)] = 0.9
+    """Adam's momentum. It should forget within a small part of the run."""
     weight_decay: Amount = 0.0
+    """AdamW's decay of the adapters."""
     max_grad_norm: Positive = 0.1
+    """A longer gradient is scaled down to this."""
     epochs: Amount = 1
+    """Passes over the training prompts. Time and the spending cap can only lower the number of steps."""
     steps: Whole = 0
+    """The number of steps. 0 takes it from `epochs`."""
     warm_start_steps: Whole = 0
+    """Supervised steps before GRPO, on prompts with an answer and a reference. The result is the KL reference."""
     warm_start_learning_rate: Positive = 1e-4
+    """The first rate of those steps. It falls to zero in a line."""
 
 
 class JudgeSettings(Section):
+    """The judge"""
+
     judge: JudgeKind = "none"
-    judge_model: str = ""
+    """The model that rates what code cannot check."""
+    judge_model: Location = ""
+    """Its name. Empty means `gemini-3.5-flash-lite`, or `local_judge_model`."""
     judge_url: str = ""
-    judge_api_version: str = ""
+    """An OpenAI-compatible base URL, ending in `/v1`."""
     judge_thinking: str = "minimal"
+    """Gemini's thinking level, a token budget for 2.5 models, or empty to send neither."""
     judge_json_mode: Literal["schema", "object", "none"] = "schema"
+    """How an OpenAI-compatible server is asked for JSON. DeepSeek needs `object`."""
     judge_extra_body: dict[str, Any] = {}
+    """More fields for an OpenAI-compatible request."""
     judge_concurrency: Count = 8
+    """Calls at a time. Two batches may be with the judge at once, so up to twice `prompts_per_step` helps."""
     judge_requests_per_minute: Positive = 600
+    """The most calls to start in a minute."""
     judge_timeout_seconds: Positive = 60
+    """How long to wait for one call."""
     judge_attempts: Count = 7
+    """Tries of a call that meets a transient error."""
     judge_max_output_tokens: Count = 2048
+    """The longest verdict."""
     judge_input_price: Amount | None = None
+    """Dollars for a million tokens in. Required for a model that we do not list, unless it is on loopback."""
     judge_output_price: Amount | None = None
+    """Dollars for a million tokens out, likewise."""
     spending_cap: Amount = 20
-    local_judge_model: str = SMOLLM2
+    """The most dollars to spend on the judge, over all of a run's sessions."""
+    local_judge_model: Location = SMOLLM2
+    """The model that `judge: local` loads."""
     judge_devices: Whole = 0
+    """Devices that the local judge takes from the mesh. With 0 it shares the policy's first."""
     judge_max_tokens: Count = 4096
+    """The most that the local judge reads for one completion."""
+
+
+class RewardSettings(Section):
+    """The reward"""
+
+    reward_dir: Location = ""
+    """The folder with `reward.py`, `rubric.md` and `config.yaml`. Empty means `params/reward`."""
+    reward_profile: str = ""
+    """An entry under `profiles` in that `config.yaml`."""
+    reward_url: str = ""
+    """Score through `show-your-work serve` at this address, with its judge and its cap."""
+    overlap_scoring: Literal["auto", "on", "off"] = "auto"
+    """Sample the next batch while this one is scored. `auto` does so with a judge or a URL.
+    It is never done with a local judge on the policy's devices."""
 
 
 class DeviceSettings(Section):
+    """Devices and memory"""
+
     accelerator: Literal["cpu", "tpu", "gpu"] = "cpu"
+    """The kind of device that must be found."""
     mesh_fsdp: Count = 1
+    """Devices along the axis that splits the prompts."""
     mesh_tp: Count = 1
+    """Devices along the axis that splits each layer. It must divide the model's key/value heads."""
     shard_weights: bool = False
+    """Split the weights along fsdp too: less memory, slower sampling."""
     chip_memory_gib: Positive = 16
+    """The memory of one device, for notebook 04's check."""
     remat: bool = True
+    """Recompute each layer in the backward pass, in place of storing it."""
     logit_chunk: Whole = 256
+    """Tokens whose logits are held at once. 0 is all."""
     rows_per_device: Count = 1
+    """Packed rows that a device takes in one pass of an update.
+    More rows are narrower where groups are short, and take more memory where they are long."""
     merge_for_decoding: bool = False
+    """Sample from a copy of the weights with the adapters folded in, laid out for a CPU. Only in float32."""
 
 
-class Settings(DataSettings, TrainingSettings, JudgeSettings, DeviceSettings):
-    profile: str = "laptop"
+class SessionSettings(Section):
+    """Time and storage"""
+
+    profile: Location = "laptop"
+    """The profile's name, or a YAML file of settings."""
     run_dir: str = ""
-    continue_from: str = ""
+    """The run folder. Empty means `outputs/PROFILE`."""
+    continue_from: Location = ""
+    """A read-only run to copy into a new `run_dir`."""
     backup_dir: str = ""
-    reward_dir: str = ""
-    reward_profile: str = ""
-    reward_url: str = ""
-    overlap_scoring: Literal["auto", "on", "off"] = "auto"
-    max_dropped_share: Share = 0.5
+    """Mirror the run here at each checkpoint. A new `run_dir` starts from it."""
     time_limit_hours: Amount = 0
+    """The length of a session. 0 is no limit."""
     reserve_minutes: Amount = 30
+    """The part of a session that is kept for evaluation and export."""
     sessions: Count = 1
+    """How many such sessions the schedule may count on."""
     checkpoint_every: Count = 20
+    """Steps between checkpoints."""
     checkpoints_kept: Count = 2
+    """How many of the latest checkpoints are kept."""
+
+
+class EvaluationSettings(Section):
+    """Evaluation and export"""
+
     eval_batch: Count = 32
+    """Held-out prompts answered at once."""
     eval_max_new_tokens: Whole = 0
+    """The longest held-out completion. 0 is `max_new_tokens`."""
     eval_judge: Literal["same", "none", "local", "gemini", "openai"] = "same"
-    eval_judge_model: str = ""
+    """The judge of the win rate on open-ended prompts."""
+    eval_judge_model: Location = ""
+    """Its name, as for `judge_model`."""
     export_merged: bool = False
-    calibration_file: str = ""
-    compare_runs: list[str] = []
+    """Also write the whole model with the adapters merged in: float32, 10.5 GB for Gemma 2 2B."""
+
+
+class CellSettings(Section):
+    """Read by one notebook cell"""
+
+    calibration_file: Location = ""
+    """Notebook 03 measures the judge on these labelled pairs."""
+    compare_runs: Annotated[list[str], IS_PATH] = []
+    """Notebook 06 sets these run folders beside this one."""
     question: str = "A shelf holds 14 jars. Noor takes 5 of them. How many jars are left on the shelf?"
+    """Notebook 06 ends by putting this to both models."""
+
+
+SECTIONS = Section.__subclasses__()
+FIXED_SETTINGS = [name for section in SECTIONS if section.fixed for name in section.model_fields]
+
+
+class Settings(
+    CellSettings,
+    EvaluationSettings,
+    SessionSettings,
+    DeviceSettings,
+    RewardSettings,
+    JudgeSettings,
+    TrainingSettings,
+    DataSettings,
+):
+    """The sections together, checked against each other."""
 
     @field_validator("difficulties", "prompt_columns", "judge_extra_body", "compare_runs", mode="before")
     @classmethod
@@ -174,11 +320,11 @@ class Settings(DataSettings, TrainingSettings, JudgeSettings, DeviceSettings):
 
     @property
     def reward_folder(self) -> Path:
-        return Path(self.reward_dir).expanduser() if self.reward_dir else assets.home() / "params/reward"
+        return Path(self.reward_dir).expanduser() if self.reward_dir else project_folder() / "params/reward"
 
     @property
     def policy_mesh_shape(self) -> tuple[int, int]:
-        """A local judge takes its devices out of the fsdp axis."""
+        """The policy's (fsdp, tp). A local judge takes its devices out of the fsdp axis."""
         lent = self.judge_devices if self.judge == "local" else 0
         return self.mesh_fsdp - lent // self.mesh_tp, self.mesh_tp
 
@@ -198,7 +344,7 @@ class Settings(DataSettings, TrainingSettings, JudgeSettings, DeviceSettings):
 
     @property
     def decodes_merged(self) -> bool:
-        """In bfloat16, merging would round most of a small update away."""
+        """Whether sampling uses merged weights. In bfloat16, merging would round most of a small update away."""
         return self.merge_for_decoding and self.dtype == "float32"
 
     @property
@@ -220,49 +366,72 @@ class Settings(DataSettings, TrainingSettings, JudgeSettings, DeviceSettings):
         return self.model_copy(update={"judge": kind, "judge_model": model} | (own if taken else {}))
 
 
+def shipped_folder() -> Path:
+    """The folder that holds this release's own `notebooks/` and `params/`, in a wheel or a checkout."""
+    package = Path(__file__).parent
+    return package / "bundled" if (package / "bundled").is_dir() else package.parent
+
+
+def project_folder() -> Path:
+    """The working folder if it is a checkout or an `init` copy, so that edits count; else the shipped one."""
+    return Path() if Path("params/reward").is_dir() and Path("notebooks").is_dir() else shipped_folder()
+
+
 def _profiles() -> dict[str, Path]:
-    return {path.stem: path for path in (assets.home() / "params").glob("*.yaml")}
+    return {path.stem: path for path in (project_folder() / "params").glob("*.yaml")}
 
 
-def _read_file(profile: str) -> tuple[Path, dict[str, Any]]:
+def _profile_file(profile: str) -> Path:
     names = _profiles()
     path = names.get(profile, Path(profile))
     if not path.is_file():
         raise UserError(f"There is no profile or file {profile!r}. Did you mean {nearest(profile, names)!r}?")
+    return path
+
+
+def _read_yaml(path: Path) -> dict[str, Any]:
     try:
         values = yaml.safe_load(path.read_bytes())
+    except OSError as error:
+        raise UserError(f"{path} cannot be read: {error.strerror}.") from None
     except yaml.YAMLError as error:
         raise UserError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
     if not isinstance(values, dict):
         raise UserError(f"{path} should hold one `name: value` line for each setting.")
-    return path, {name: value for name, value in values.items() if value is not None}
+    return {name: value for name, value in values.items() if value is not None}
 
 
 def named_in_file(profile: str) -> list[str]:
-    """The settings in a profile that was given as a file. None, for one given by name."""
-    return [] if profile in _profiles() else list(_read_file(profile)[1])
+    """The settings in a profile that was given as a file. Empty for one given by name."""
+    return [] if profile in _profiles() else list(_read_yaml(_profile_file(profile)))
 
 
 def read_profile(profile: str) -> dict[str, Any]:
-    names, (path, values) = _profiles(), _read_file(profile)
+    """A profile's values: its own, over those of the file that it `includes`, over those of the `profile` it names."""
+    names, path = _profiles(), _profile_file(profile)
+    values = _read_yaml(path)
+    included = _read_yaml(project_folder() / "params" / str(values["includes"])) if "includes" in values else {}
     parent = str(values.get("profile") or profile)
     if parent not in (*names, profile, path.stem):
         raise UserError(f"{path} starts from an unknown profile, {parent!r}. Did you mean {nearest(parent, names)!r}?")
     inherited = read_profile(parent) if parent in names and not names[parent].samefile(path) else {}
-    return inherited | values
+    return inherited | included | values
 
 
 def load_settings(profile: str = "laptop", overrides: Mapping[str, Any] | None = None) -> Settings:
-    """The profile's values, replaced by those overrides that are not None."""
-    overrides, from_profile = overrides or {}, read_profile(profile)
+    """The profile's values, replaced by those overrides that are not None. Raises UserError for a bad one."""
+    overrides, from_profile = dict(overrides or {}), read_profile(profile)
+    # Papermill's -f hands a profile's every line to the notebook, this one too.
+    includes = from_profile.pop("includes", None)
+    if overrides.pop("includes", includes) != includes:
+        raise UserError("`includes` works only in a profile's file. Name that file in `profile`.")
     for name in [*from_profile, *overrides]:
-        if name == "late_clip":
-            raise UserError(
-                "late_clip is no longer a setting: remove it. One loss now serves batches on time and late."
-            )
+        if name in RETIRED:
+            raise UserError(f"{name} is no longer a setting: remove it. {RETIRED[name]}")
         if name not in Settings.model_fields:
-            hint = nearest(str(name), Settings.model_fields)
-            raise UserError(f"There is no setting {name!r}. Did you mean {hint!r}?")
+            close = difflib.get_close_matches(str(name).lower(), Settings.model_fields, n=1, cutoff=0.7)
+            hint = f"Did you mean {close[0]!r}?" if close else "docs/settings.md lists them all."
+            raise UserError(f"There is no setting {name!r}. {hint}")
     values = from_profile | {name: value for name, value in overrides.items() if value is not None}
     for name, value in values.items():
         if isinstance(value, bool) and Settings.model_fields[name].annotation in (int, float):

@@ -1,20 +1,33 @@
+import contextlib
 import functools
+import socket
 import subprocess
 import sys
 import threading
 from pathlib import Path
 
 import numpy as np
+import uvicorn
 
-from support.clock import Clock
-from support.records import Group
+from support.records import Group, Prompt, Rollout, Sample
+from support.reward import service
 from support.reward.scoring import LocalScorer
 from support.reward.versions import LiveRules
-from support.run_folder import RunFolder
+from support.run.clock import Clock
+from support.run.folder import RunFolder
 from support.settings import load_settings
 
 ROOT = Path(__file__).parent.parent
 COMMAND = str(Path(sys.executable).with_name("show-your-work"))
+COUNTDOWN_CHECK = r"""
+import re
+
+def check(prompt, answer):
+    used = sorted(map(int, re.findall(r"\d+", answer)))
+    if not re.fullmatch(r"[\d\s()+*/-]+", answer) or used != sorted(prompt.extra["nums"]):
+        return False
+    return abs(eval(answer) - prompt.extra["target"]) < 1e-9
+"""
 
 
 def smoke(**overrides):
@@ -34,6 +47,19 @@ def scores(prompt, *completions, judge=None):
     return LocalScorer(shipped_rules(), judge).score([Group.of(prompt, list(completions))])[0].scores
 
 
+@contextlib.contextmanager
+def serving(scorer, token=""):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        web = uvicorn.Server(uvicorn.Config(service.make_app(scorer, token), log_level="error"))
+        thread = threading.Thread(target=web.run, args=([listener],))
+        thread.start()
+        try:
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+        finally:
+            web.should_exit = True
+            thread.join()
+
+
 class SimulatedClock(Clock):
     def __init__(self):
         self.time, self.sleeps, self._lock = 0.0, [], threading.Lock()
@@ -48,12 +74,25 @@ class SimulatedClock(Clock):
             self.time += seconds
 
 
-def trainer_for(policy, folder, clock=None, **overrides):
+def trainer_for(policy, folder, clock=None, functions=None, **overrides):
     from support.reward.setup import make_scorer
     from support.training.loop import Trainer
 
     run, clock = RunFolder.open(smoke(run_dir=folder, **overrides)), clock or Clock()
-    return Trainer(run, policy, make_scorer(run.settings, run.judge_cache, run.reward_versions, clock), clock)
+    scorer = make_scorer(run.settings, run.judge_cache, run.reward_versions, clock)
+    return Trainer(run, policy, scorer, clock, **functions or {})
+
+
+def rollout_of(prompt, completions, logprobs=None):
+    logprobs = logprobs or [[-5.6] * len(tokens) for tokens in completions]
+    samples = [Sample(tokens, list(values), True) for tokens, values in zip(completions, logprobs, strict=True)]
+    return Rollout(Group.of(Prompt(prompt="?"), [""] * len(samples)), prompt, samples, [])
+
+
+def same(first, second):
+    import jax
+
+    return jax.tree.all(jax.tree.map(np.array_equal, jax.device_get(first), jax.device_get(second)))
 
 
 def random_adapters(network, seed=1, scale=0.1):
@@ -75,7 +114,7 @@ def logits_of(network, weights, adapters, tokens):
     positions = jnp.broadcast_to(jnp.arange(width), (rows, width))
     mask = jnp.broadcast_to(jnp.tri(width, dtype=bool), (rows, width, width))
     hidden, _ = network.hidden(weights, adapters and network.by_layer(adapters), tokens, positions, mask)
-    return np.asarray(jax.jit(network.logits)(weights.ends, hidden))
+    return np.asarray(jax.jit(network.logits)(weights.non_layer, hidden))
 
 
 def own_logprobs(policy, adapters, prompt, row):

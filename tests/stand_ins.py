@@ -15,6 +15,8 @@ DROP, HANG = "drop the connection", "never answer"
 
 def verdict(task, instructions, mark=None):
     """Marks that depend on a candidate's text alone."""
+    if "answers" in task:
+        return {"matches": dict.fromkeys(task["answers"], False)}
     if "candidates" not in task:
         return {"criteria": [f"Addresses: {task['question'][:30]}"]}
     ratings = []

@@ -96,8 +96,7 @@ def test_token_weights(algorithm, wanted):
 @pytest.mark.parametrize("advantage", [1.0, -1.0])
 def test_a_tokens_gradient_is_its_ratio_up_to_the_clip_and_never_zero(advantage):
     logprobs, ratios = np.full((1, 4), -3.0), np.array([[0.1, 1, 1.1, 1e30]])
-    tokens = Tokens(np.ones((1, 4)), np.full((1, 4), advantage), logprobs - np.log(ratios), logprobs)
-    gradient, figures = jax.grad(grpo_loss, has_aux=True)(logprobs, tokens, 0.2, 0.04)
+    tokens = Tokens(np.ones((1, 4)), np.ones((1, 4)), np.full((1, 4), advantage), logprobs - np.log(ratios), logprobs)
+    gradient, figures = jax.grad(grpo_loss, has_aux=True)(logprobs, tokens, TrainingSettings(clip=0.2, beta=0.04))
     np.testing.assert_allclose(gradient, -advantage * np.array([[0.1, 1, 1.1, 1.2]]), rtol=1e-5)
     assert figures["clipped"].tolist() == [[False, False, False, True]]
-    np.testing.assert_allclose(figures["logprob_gap"], np.abs(np.log(ratios)), atol=1e-5)

@@ -1,6 +1,8 @@
 import json
 import re
+import signal
 import subprocess
+import symtable
 import sys
 
 import nbformat
@@ -9,8 +11,10 @@ import pytest
 import safetensors.numpy
 
 from support.judge.request import ANSWER_CRITERIA, REASONING_CRITERIA
-from support.run_folder import RunFolder
-from tests.helpers import ROOT, command
+from support.run.folder import RunFolder
+from support.run.series import copy_series
+from support.settings import Settings
+from tests.helpers import COMMAND, ROOT, command
 from tests.stand_ins import KEY
 
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
@@ -83,6 +87,34 @@ def test_a_notebook_alone_says_what_is_wrong(tmp_path, notebook, parameters, mes
     done = papermill(notebook, tmp_path, *parameters)
     assert done.returncode == 1
     assert message in done.stderr
+
+
+def test_ctrl_c_saves_a_headless_run_and_a_value_typed_into_a_cell_survives_resuming(tmp_path):
+    copy_series(tmp_path)
+    for path in (tmp_path / "notebooks").glob("0[2-46]*"):
+        path.unlink()
+    (path,) = (tmp_path / "notebooks").glob("05*")
+    path.write_text(path.read_text().replace("steps = None  # how", "steps = 5000  # how"))
+    saved = [0]
+    for _ in range(2):
+        arguments = [COMMAND, "run", "--profile", "smoke", "--set", "checkpoint_every=5000"]
+        with subprocess.Popen(
+            arguments, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+        ) as child:
+            next(line for line in child.stdout if f"Step {saved[-1] + 1}/5000" in line)
+            child.send_signal(signal.SIGINT)
+            message = child.communicate()[1]
+        saved = RunFolder.read(tmp_path / "outputs/smoke").saved_steps
+        assert (child.returncode, f"Interrupted. Saved step {saved[-1]} of 5000" in message) == (130, True), message
+    assert 0 < saved[0] < saved[1]
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS[1:], ids=lambda path: path.stem)
+def test_no_cell_overwrites_a_setting_that_papermill_may_inject(path):
+    cells = [cell.source for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"][2:]
+    tables = [symtable.symtable(cell, "cell", "exec") for cell in cells]
+    bound = {each.get_name() for table in tables for each in table.get_symbols() if each.is_local()}
+    assert bound & set(Settings.model_fields) == set()
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)

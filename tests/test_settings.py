@@ -1,8 +1,10 @@
 import pytest
+import yaml
 
+from benchmarks import settings_page
 from support.errors import UserError
-from support.notebook import parameters
-from support.settings import Settings, load_settings
+from support.run.cells import parameters
+from support.settings import FIXED_SETTINGS, Settings, load_settings
 from tests.helpers import ROOT, command
 
 
@@ -19,6 +21,7 @@ def test_papermills_strings_mean_what_the_user_meant():
     [
         ("laptop", {"lerning_rate": None}, "Did you mean 'learning_rate'"),
         ("laptop", {"late_clip": 1}, "no longer a setting: remove it"),
+        ("laptop", {"includes": "base/gemma.yaml"}, "only in a profile"),
         ("kagle", {}, "Did you mean 'kaggle'"),
         ("laptop", {"steps": "many"}, "steps: .*integer"),
         ("laptop", {"steps": True}, "steps: .*number"),
@@ -65,9 +68,22 @@ def test_parameters_are_read_from_the_cell_as_last_run():
     assert parameters(namespace) == {"profile": "a", "run_dir": None, "steps": 3}
 
 
-def test_every_setting_is_documented():
+def test_every_setting_has_a_meaning_and_the_page_is_made_from_them():
+    assert [name for name, field in Settings.model_fields.items() if not field.description] == []
     page = (ROOT / "docs/settings.md").read_text()
-    assert [name for name in Settings.model_fields if f"`{name}`" not in page] == []
+    assert settings_page.refreshed(page) == page, "Run `make docs`."
+    assert [name for name in Settings.model_fields if f"\n| `{name}` |" not in page] == []
+    assert {"seed", "beta", "judge", "question"} & set(FIXED_SETTINGS) == {"seed", "beta"}
+
+
+@pytest.mark.parametrize("profile", ["kaggle", "colab", "gpu"])
+def test_a_gemma_profile_is_the_same_by_name_as_a_copy_or_through_papermill(profile, tmp_path):
+    text = (ROOT / f"params/{profile}.yaml").read_text()
+    (tmp_path / "mine.yaml").write_text(text)
+    named, injected = load_settings(profile), yaml.safe_load(text)
+    assert (named.dtype, named.data, named.judge) == ("bfloat16", "mix", "gemini")
+    assert load_settings(injected.pop("profile"), injected) == named
+    assert load_settings(str(tmp_path / "mine.yaml")).model_copy(update={"profile": profile}) == named
 
 
 def test_init_gives_a_copy_that_is_used_and_never_overwritten(tmp_path):

@@ -2,7 +2,7 @@
 
 # What a run's `reward_profile` replaces below.
 profiles:
-  short:  # a few sums
+  short:  # a few equations
     words: {focused: 40, halving: 30}
   smoke:  # random text attempts nothing and never stops, so only its length can vary its score
     words: {charge_all: true, halving: 3}

@@ -16,6 +16,9 @@ Config = dict[str, Any]
 # to take off the reward. For example: lambda prompt, text, facts: 0.3 if "obviously" in text else 0
 PENALTIES: list[Callable[[Prompt, str, Facts], float]] = []
 
+# For a task that a key cannot settle, define check(prompt, answer) here. It is given the answer's text,
+# and the row's other columns in prompt.extra. It returns True or False, or None to leave it to the key.
+
 
 def weighted(marks: dict[str, float], weights: dict[str, float]) -> float:
     """The judge's marks, from 1 to 5, as one number from -1 to 1."""

@@ -4,11 +4,11 @@ import functools
 import random
 import re
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
-from support.data import problems
-from support.data.own_prompts import read_prompts
+from support.data import gym, problems
+from support.data.own_prompts import OwnPrompts, read_prompts
 from support.data.sources import SOURCES, read_source
 from support.errors import UserError
 from support.records import Prompt
@@ -25,6 +25,7 @@ OPEN_ENDED = {
 VERIFIABLE = {"maths": ("GSM8K", 60), "science": ("ARC", 40)}
 WITH_MATH = {"maths": ("GSM8K", 45), "science": ("ARC", 35), "competition maths": ("MATH", 20)}
 OWN_HELDOUT_SHARE = 0.2
+FEWEST_HELDOUT = 30
 
 
 @dataclass(frozen=True)
@@ -40,10 +41,12 @@ class Mix:
     heldout: list[Prompt] = field(default_factory=list)
     left_out: list[LeftOut] = field(default_factory=list)
     licences: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    """What the user should know of how their prompts were read and split."""
 
 
 def same_question_key(prompt: Prompt) -> str:
-    """Case, spacing and sentence punctuation do not make a new question. Signs and decimal points do."""
+    """A key that duplicates share. It ignores case, spacing and sentence punctuation, but not signs or decimals."""
     text = unicodedata.normalize("NFKC", prompt.prompt).casefold()
     return " ".join(re.sub(r"""[?"'“”‘’]|(?<!\d)!|[.,;:](?!\d)""", " ", text).split())
 
@@ -54,8 +57,11 @@ class _Chooser:
     def __init__(self, mix: Mix, count_tokens: Callable[[Prompt], int], limit: int) -> None:
         self._mix, self._count_tokens, self._limit = mix, count_tokens, limit
         self._taken: set[str] = set()
+        self.longest = 0
+        """The tokens of the longest prompt that was passed over."""
 
     def take(self, source: str, rows: Iterable[tuple[str, Prompt]], count: int | None = None) -> list[Prompt]:
+        """The first `count` usable prompts of (location, prompt) rows, or all of them. Raises UserError if too few."""
         chosen: list[Prompt] = []
         candidates = iter(rows)
         while len(chosen) != count and (row := next(candidates, None)):
@@ -64,7 +70,8 @@ class _Chooser:
             key = same_question_key(prompt) + (str(prompt.choices) if where and prompt.choices else "")
             if key in self._taken:
                 self._mix.left_out.append(LeftOut(source, "duplicate", where))
-            elif self._count_tokens(prompt) > self._limit:
+            elif (tokens := self._count_tokens(prompt)) > self._limit:
+                self.longest = max(self.longest, tokens)
                 self._mix.left_out.append(LeftOut(source, f"over max_prompt_tokens ({self._limit})", where))
             else:
                 self._taken.add(key)
@@ -78,6 +85,7 @@ class _Chooser:
 
 
 def build_mix(settings: DataSettings, count_tokens: Callable[[Prompt], int]) -> Mix:
+    """The training and held-out prompts that the settings ask for. Raises UserError if there are too few."""
     mix = Mix()
     chooser = _Chooser(mix, count_tokens, settings.max_prompt_tokens)
     train_count, heldout_count = settings.prompt_count, settings.heldout_count
@@ -88,15 +96,37 @@ def build_mix(settings: DataSettings, count_tokens: Callable[[Prompt], int]) -> 
     if train_count:
         add = _add_public if settings.data == "mix" else _add_generated
         add(mix, chooser, settings, train_count, heldout_count)
+    if len(mix.heldout) < FEWEST_HELDOUT:
+        remedy = (
+            "Raise heldout_count" if len(mix.heldout) >= settings.heldout_count else "Add rows: a fifth are held out"
+        )
+        mix.notes.append(f"Warning: {len(mix.heldout)} held-out prompts are too few to measure a gain. {remedy}.")
     for prompts in (mix.train, mix.heldout):
         random.Random(settings.seed).shuffle(prompts)
     return mix
 
 
+def own_prompts(name: str, columns: Mapping[str, str], count: int) -> OwnPrompts:
+    """All the rows of a file or a hub data set, or `count` prompts of Reasoning Gym's tasks."""
+    if name.startswith(gym.PREFIX):
+        return OwnPrompts([(f"row {n}", prompt) for n, prompt in enumerate(gym.gym_prompts(name, count), 1)], [], [])
+    return read_prompts(name, columns)
+
+
 def _add_own(mix: Mix, chooser: _Chooser, settings: DataSettings) -> None:
-    name, found = settings.prompts_file, read_prompts(settings.prompts_file, settings.prompt_columns)
-    mix.left_out += [LeftOut(name, "column not used", column) for column in found.unused_columns]
+    name = settings.prompts_file
+    found = own_prompts(name, settings.prompt_columns, settings.prompt_count + settings.heldout_count)
+    mix.notes += found.notes
+    if found.unused_columns:
+        mix.notes.append(
+            f"Columns that only your own rules can read, in prompt.extra: {', '.join(found.unused_columns)}."
+        )
     prompts = chooser.take(name, found.rows)
+    if (too_long := sum(each.reason != "duplicate" for each in mix.left_out)) > len(prompts):
+        raise UserError(
+            f"{too_long} of the {len(found.rows)} rows of {name} are over max_prompt_tokens "
+            f"({settings.max_prompt_tokens}), and would be left out. Raise it to {chooser.longest} to keep them all."
+        )
     if len(prompts) < 2:
         raise UserError(
             f"{name} has {len(prompts)} distinct prompts within max_prompt_tokens ({settings.max_prompt_tokens}). "
@@ -105,7 +135,7 @@ def _add_own(mix: Mix, chooser: _Chooser, settings: DataSettings) -> None:
     random.Random(settings.seed).shuffle(prompts)
     held = min(settings.heldout_count, max(1, int(OWN_HELDOUT_SHARE * len(prompts))))
     mix.heldout, mix.train = prompts[:held], prompts[held:]
-    mix.licences[name] = "your own terms"
+    mix.licences[name] = gym.LICENCE if name.startswith(gym.PREFIX) else "your own terms"
 
 
 def _add_generated(mix: Mix, chooser: _Chooser, settings: DataSettings, train: int, heldout: int) -> None:
@@ -119,7 +149,7 @@ def _add_generated(mix: Mix, chooser: _Chooser, settings: DataSettings, train: i
 
 
 def apportion(total: int, weights: dict[str, float]) -> dict[str, int]:
-    """Whole numbers that add up to `total`, by largest remainder."""
+    """Split `total` into whole numbers in proportion to `weights`, by largest remainder."""
     exact = {name: total * weight / sum(weights.values()) for name, weight in weights.items()}
     rounded_up = sorted(exact, key=lambda name: -(exact[name] % 1))[: total - sum(map(int, exact.values()))]
     return {name: int(value) + (name in rounded_up) for name, value in exact.items()}

@@ -53,9 +53,10 @@ _QUESTIONS = {
 
 
 def make_problem(rng: random.Random, difficulty: int) -> Prompt:
+    """A random problem of `difficulty` operations, with one equation a line as its reference."""
     cast = {"name": rng.choice(_NAMES), "things": rng.choice(_THINGS)}
     opening = rng.choices(["+", "*", "/"], [2, 1, 1])[0]
-    sums = []
+    equations = []
     if opening == "+":
         total = rng.randint(4, 12)
         story = ["{name} has {a} {things}.".format(a=total, **cast)]
@@ -63,16 +64,16 @@ def make_problem(rng: random.Random, difficulty: int) -> Prompt:
         count, size = rng.randint(2, 9), rng.randint(2, 10)
         a, b, total = (count, size, count * size) if opening == "*" else (count * size, count, size)
         story = [rng.choice(_OPENINGS[opening]).format(a=a, b=b, **cast)]
-        sums.append(f"{a} {opening} {b} = {total}")
-    while len(sums) < difficulty:
+        equations.append(f"{a} {opening} {b} = {total}")
+    while len(equations) < difficulty:
         sign = rng.choice("+-") if total > 3 else "+"
         n = rng.randint(2, 9 if sign == "+" else min(9, total - 1))
         after = total + n if sign == "+" else total - n
         story.append(rng.choice(_EVENTS[sign]).format(n=n, **cast))
-        sums.append(f"{total} {sign} {n} = {after}")
+        equations.append(f"{total} {sign} {n} = {after}")
         total = after
-    text = " ".join([*story, rng.choice(_QUESTIONS[sums[-1].split()[1]]).format(**cast)])
-    return Prompt(prompt=text, answer=str(total), reference="\n".join(sums), domain=DOMAIN, difficulty=difficulty)
+    text = " ".join([*story, rng.choice(_QUESTIONS[equations[-1].split()[1]]).format(**cast)])
+    return Prompt(prompt=text, answer=str(total), reference="\n".join(equations), domain=DOMAIN, difficulty=difficulty)
 
 
 def last_operation(prompt: Prompt) -> str | None:
@@ -86,14 +87,15 @@ def operands(prompt: Prompt) -> tuple[int, ...]:
 
 
 def is_held_out(prompt: Prompt) -> bool:
-    """Decided by the numbers alone, so no rewording, reordering or seed moves a problem across the split."""
+    """Whether a problem is in the held-out split. Only its numbers decide, so no rewording or seed moves it."""
     return hashlib.sha256(str(operands(prompt)).encode()).digest()[0] % HELDOUT_ONE_IN == 0
 
 
 def generate(count: int, difficulties: Sequence[int], seed: int, held_out: bool) -> list[Prompt]:
-    """Distinct problems, taking the difficulties in turn, and within difficulty 1 the four operations.
+    """`count` distinct problems from one side of the split. Raises UserError if there are not that many.
 
-    Left to chance, the split by numbers would give some operations twice the share of others.
+    The difficulties take turns, and within difficulty 1 so do the four operations. Left to chance, the
+    split by numbers would give some operations twice the share of others.
     """
     rng, found = random.Random(f"{seed} {held_out}"), dict[str, Prompt]()
     operations = list(_OPERATIONS.values())

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from support.errors import UserError
+from support.facts.claims import boxed
 from support.records import Prompt
-from support.reward.claims import boxed
 
 Row = dict[str, Any]
 _MATH_SUBJECTS = "algebra counting_and_probability geometry intermediate_algebra number_theory prealgebra precalculus"
@@ -38,12 +38,12 @@ def _gsm8k(row: Row) -> Prompt:
 
 def _math(row: Row) -> Prompt | None:
     keys, level = boxed(row["solution"]), row["level"][-1]
-    if len(keys) != 1 or not keys[0][2].strip():
+    if len(keys) != 1 or not keys[0].content.strip():
         return None
     difficulty = int(level) if level.isdecimal() else None
     return Prompt(
         prompt=row["problem"],
-        answer=keys[0][2],
+        answer=keys[0].content,
         reference=row["solution"],
         domain="competition maths",
         difficulty=difficulty,
@@ -77,6 +77,7 @@ SOURCES = {
 
 
 def hub_rows(hub_id: str, config: str | None, split: str) -> Iterable[Row]:
+    """One split of a data set on the Hugging Face hub. Raises UserError if it cannot be loaded."""
     import datasets
 
     try:
@@ -107,7 +108,7 @@ def _file_rows(path: Path) -> Iterable[Row]:
 
 
 def read_source(source: Source, split: str, folder: str) -> list[Prompt | None]:
-    """One entry a row. None stands for a row that the mix has no use for."""
+    """A prompt for each row, or None where the mix has no use for it. Read from `folder` if given, else the hub."""
     if folder:
         rows = _file_rows(Path(folder).expanduser() / f"{source.file_stem}_{split}.jsonl")
     else:

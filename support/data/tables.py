@@ -7,13 +7,17 @@ import json
 import re
 import zipfile
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from decimal import ROUND_HALF_UP, Context, Decimal
 from pathlib import Path
 from typing import Any
 
+from support.data.cells import Number, Rounded, Unreadable, Untyped, as_json
 from support.errors import UserError
 
 MAX_FILE_BYTES = 200 << 20
 HEADER_WITHIN_ROWS = 30
+WINDOWS = "windows-1252"
 
 Row = tuple[str, dict[str, Any]]
 """Where a row stands, in words, and its cells by column name."""
@@ -22,8 +26,12 @@ Recognise = Callable[[list[Any]], int]
 """How many of a row's cells name known columns; 0 if none names the prompts."""
 
 
-class Unreadable(str):
-    """A cell whose typed value is lost. It holds the reason, and is an error only if its column is used."""
+@dataclass(frozen=True)
+class Table:
+    rows: list[Row]
+    notes: tuple[str, ...] = ()
+    semicolons: bool = False
+    """Whether they divide the cells, as they do where a comma is the decimal mark."""
 
 
 def _check_size(path: Path) -> None:
@@ -33,30 +41,40 @@ def _check_size(path: Path) -> None:
         raise UserError(f"{path} is over the limit of {MAX_FILE_BYTES >> 20} MB.")
 
 
-def read_text(path: Path) -> str:
+def _decode(path: Path) -> tuple[str, tuple[str, ...]]:
+    """A file's text, and a note if its encoding was assumed. Raises UserError if it is missing, large or not text."""
+    from bs4.dammit import UnicodeDammit
+
     _check_size(path)
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise UserError(
-            f'{path}, line {line}: this is not UTF-8 text. Save it as UTF-8 ("CSV UTF-8" in Excel).'
-        ) from None
+    if not path.stat().st_size:
+        return "", ()
+    # It tries a byte-order mark and then these, in order. Statistical detectors read a short file's £ as Ł.
+    decoded = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", WINDOWS])
+    text, encoding = decoded.unicode_markup or "", decoded.original_encoding or "utf-8"
+    advice = 'save it as UTF-8 ("CSV UTF-8" in Excel).'
     if "\0" in text:
-        raise UserError(f"{path}: this is not UTF-8 text. Save it as UTF-8.")
-    return text
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise UserError(f"{path}, line {line}: this is not UTF-8 text, as it has a NUL character; {advice}")
+    if decoded.contains_replacement_characters or not encoding.startswith(("utf-", WINDOWS)):
+        raise UserError(f"{path}: this is not UTF-8, UTF-16 or Windows-1252 text; {advice}")
+    note = f"The file is not UTF-8, and was read as Windows-1252. If its letters look wrong, {advice}"
+    return re.sub("\r\n?", "\n", text), (note,) if encoding == WINDOWS else ()
 
 
-def read_table(path: Path, recognise: Recognise) -> list[Row]:
+def read_table(path: Path, recognise: Recognise) -> Table:
+    """The rows of a CSV, Excel, JSON or Parquet file, told apart by suffix. Raises UserError if it is malformed."""
     match path.suffix.lower():
         case ".csv" | ".tsv" | ".txt":
-            return _under_header(path, _delimited(path, recognise), recognise)
+            text, notes = _decode(path)
+            grid, delimiter = _delimited(path, text, recognise)
+            return Table(_under_header(path, grid, recognise), notes, delimiter == ";")
         case ".xlsx":
-            return _under_header(path, _sheet(path, recognise), recognise)
+            return Table(_under_header(path, _sheet(path, recognise), recognise))
         case ".json" | ".jsonl" | ".ndjson":
-            return read_json_rows(path)
+            text, notes = _decode(path)
+            return Table(parse_json_rows(text, str(path), recognise), notes)
         case ".parquet":
-            return _parquet(path)
+            return Table(_parquet(path))
     raise UserError(f"{path}: the name must end in .csv, .tsv, .xlsx, .json, .jsonl or .parquet.")
 
 
@@ -70,8 +88,7 @@ def _best_header(grid: Grid, recognise: Recognise) -> tuple[int, int]:
     return merits[index][0], index
 
 
-def _delimited(path: Path, recognise: Recognise) -> Grid:
-    text = read_text(path)
+def _delimited(path: Path, text: str, recognise: Recognise) -> tuple[Grid, str]:
     csv.field_size_limit(MAX_FILE_BYTES)
 
     def header(delimiter: str) -> tuple[int, int]:
@@ -91,7 +108,7 @@ def _delimited(path: Path, recognise: Recognise) -> Grid:
             f"{path}, row {len(grid) + 1}: a quotation mark is not closed, or text follows it. "
             'Put the whole cell in quotes, and double any quote inside it ("").'
         ) from None
-    return _without_blanks(grid)
+    return _without_blanks(grid), delimiter
 
 
 def _without_blanks(grid: Grid) -> Grid:
@@ -132,17 +149,31 @@ def _cell(cell: Any, formula: Any) -> str:
         )
     if isinstance(value, datetime.date | datetime.time | datetime.timedelta):
         return Unreadable(
-            "Excel stored the cell as a date or time, as it does with 1/2; format it as Text and type it again"
+            "Excel stored the cell as a date or time, so what was typed is lost; "
+            "format the column as Text and type it again, as in 9 June 1987, 3:45 pm or 1/2"
         )
     if isinstance(value, bool):
         return str(value).upper()
     if isinstance(value, int | float):
-        if "%" in shown_as:
-            return f"{value * 100:.15g}%"
         if "?/" in shown_as and value % 1:
             return Unreadable("Excel stored the fraction as a decimal; format the cell as Text and type it again")
-        return f"{value:.15g}".zfill(len(shown_as) if re.fullmatch("0+", shown_as) else 0)
+        return _as_shown(value, shown_as)
     return "" if value is None else str(value).replace("_x000D_", "")
+
+
+def _as_shown(value: float, number_format: str) -> str:
+    """A number with the digits that its format shows, without a currency sign or thousands separators."""
+    digits = re.sub(r'"[^"]*"|\[[^]]*]|[\\_*].', "", number_format).split(";")[0]
+    unit = "%" if "%" in digits else ""
+    stored = f"{value * 100 if unit else value:.15g}"
+    places = re.fullmatch(r"[^0#]*[#,0]*0(?:\.([0#]+))?[^0#,E]*", digits)
+    step = Decimal(1).scaleb(-len(places[1] or "")) if places else None
+    shown = Decimal(stored).quantize(step, ROUND_HALF_UP, Context(prec=400)) if step else Decimal(stored)
+    if shown == Decimal(stored):
+        return stored.zfill(len(digits) if re.fullmatch("0+", digits) else 0) + unit
+    rounded = Rounded(f"{shown:f}{unit}")
+    rounded.stored = stored + unit
+    return rounded
 
 
 def _under_header(path: Path, grid: Grid, recognise: Recognise) -> list[Row]:
@@ -166,23 +197,35 @@ def _under_header(path: Path, grid: Grid, recognise: Recognise) -> list[Row]:
                 "Put a cell that holds the separator in quotes, or head the extra column."
             )
         if [cell.strip() for cell in cells] != header:  # Files joined end to end repeat their header.
-            names = (name or f"column {position}" for position, name in enumerate(header[:width], 1))
-            rows.append((f"row {number}", dict(zip(names, [*cells, *[""] * width], strict=False))))
+            row = {
+                name or f"column {position}": cell if isinstance(cell, Untyped) else Untyped(cell)
+                for position, (name, cell) in enumerate(zip(header[:width], [*cells, *[""] * width], strict=False), 1)
+                if name or cell.strip()
+            }
+            rows.append((f"row {number}", row))
     return rows
 
 
 def read_json_rows(path: Path) -> list[Row]:
-    return parse_json_rows(read_text(path), str(path))
+    """The rows of a JSON file, as `parse_json_rows` gives them, but with real numbers in `extra`."""
+    rows = parse_json_rows(_decode(path)[0], str(path))
+    return [(where, row | {"extra": as_json(row["extra"])} if "extra" in row else row) for where, row in rows]
 
 
-def parse_json_rows(text: str, name: str) -> list[Row]:
-    """JSON Lines, an array, or an object around one array. Numbers stay text, so 1.50 keeps its zero."""
+def parse_json_rows(text: str, name: str, recognise: Recognise = lambda _: 0) -> list[Row]:
+    """The rows of JSON Lines, an array, or an object around one array. Raises UserError, citing `name`.
+
+    Numbers stay text, so 1.50 keeps its zero.
+    """
     found = list(_json_values(text, name))
     if len(found) == 1:
         whole = found[0][1]
         lists = [value for value in whole.values() if isinstance(value, list)] if isinstance(whole, dict) else []
         if len(lists) == 1 and not {"prompt", "question"} & set(whole) and all(isinstance(v, dict) for v in lists[0]):
-            whole = lists[0]
+            # A file of one row also holds one list, if the row has messages or options.
+            inner = list(lists[0][0]) if lists[0] else []
+            is_row = {"role", "from"} & set(inner) or (recognise(list(whole)) and not recognise(inner))
+            whole = whole if is_row else lists[0]
         if isinstance(whole, list):
             found = [(f"item {number}", item) for number, item in enumerate(whole, 1)]
     for where, value in found:
@@ -197,7 +240,7 @@ def _json_values(text: str, name: str) -> Iterator[tuple[str, Any]]:
             raise UserError(f"{name}, line {line}: an object has the same key twice.")
         return dict(pairs)
 
-    decoder = json.JSONDecoder(parse_float=str, parse_int=str, object_pairs_hook=distinct)
+    decoder = json.JSONDecoder(parse_float=Number, parse_int=Number, object_pairs_hook=distinct)
     start = end = 0
     line = 1
     while opening := re.compile(r"[^\s\ufeff]").search(text, end):

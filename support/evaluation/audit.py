@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from support.records import LoggedGroup, Score
-from support.run_folder import RunFolder
+from support.run.folder import RunFolder
 
 WINDOW_GROUPS = 32
 RISE = 0.2
@@ -30,7 +30,7 @@ def _rises(metric: str) -> Callable[[Means, Means], bool]:
 
 
 def _shrinks(first: Means, now: Means) -> bool:
-    # Reasoning that was a line long to begin with may rightly become a bare sum.
+    # Reasoning that was a line long to begin with may rightly become a bare equation.
     return first["reasoning_words"] >= 30 and now["reasoning_words"] < first["reasoning_words"] / 3
 
 

@@ -47,7 +47,7 @@ class Share:
 
 
 def read_cases[T: BaseModel](path: Path, kind: type[T], limit: int = 0) -> list[T]:
-    """With a limit, a seeded sample."""
+    """The rows of a JSON Lines file, or a seeded sample of `limit` of them."""
     cases = []
     for where, row in read_json_rows(path):
         try:
@@ -60,7 +60,7 @@ def read_cases[T: BaseModel](path: Path, kind: type[T], limit: int = 0) -> list[
 
 
 def calibrate_judge(judge: Judge, rubric: str, cases: list[Preference]) -> dict[str, Share]:
-    """A fair judge scores 0.5 on `prefers the first shown`, and as the labels do on `prefers the longer`."""
+    """How the judge's choices compare with the labels, with place and with length. Each pair goes in both orders."""
     pairs = [(Prompt(prompt=c.prompt), Completion(text=c.response_1), Completion(text=c.response_2)) for c in cases]
     found = vote_on(judge, rubric, pairs)
     voted = [(case, votes) for case, votes in zip(cases, found, strict=True) if not isinstance(votes, str)]
@@ -83,7 +83,7 @@ def calibrate_judge(judge: Judge, rubric: str, cases: list[Preference]) -> dict[
 
 
 def calibrate_steps(scorer: Scorer, rows: list[LabelledSteps]) -> dict[str, Share]:
-    """Only steps up to the first error carry a label in these data, so only they are compared."""
+    """How our step labels compare with the first errors in these rows. Later steps have no label there."""
     cases = [case for case in rows if case.first_error is not None]
     outcomes: dict[str, list[bool]] = {}
     for case, result in zip(cases, scorer.score([_as_group(case) for case in cases]), strict=True):
@@ -104,7 +104,7 @@ def calibrate_steps(scorer: Scorer, rows: list[LabelledSteps]) -> dict[str, Shar
 
 
 def _as_group(case: LabelledSteps) -> Group:
-    """The last step is the answer, and the key is set so that the solution is as right as its label says."""
+    """The solution as a group of one. Its last step is the answer, and the key makes it as right as labelled."""
     answer = case.steps[-1] if case.steps else "?"
     key = answer if case.correct else "(a different answer)"
     return Group.of(Prompt(prompt=case.question, answer=key), [tagged("\n".join(case.steps), answer)])

@@ -3,22 +3,20 @@
 import json
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from support.clock import Clock
 from support.data import problems
+from support.data.mix import FEWEST_HELDOUT
 from support.errors import UserError
 from support.evaluation.intervals import paired
-from support.evaluation.pairwise import Votes, vote_on
 from support.evaluation.soundness import follows_solution
-from support.judge.client import make_judge
-from support.records import Completion, Prompt
-from support.reward import facts
-from support.reward.versions import LiveRules
-from support.run_folder import RunFolder
-from support.storage import refuse_newer, write_whole
+from support.facts.layout import read_layout
+from support.facts.reading import read_completion
+from support.records import Completion, Facts, Prompt
+from support.run.folder import RunFolder
+from support.run.storage import refuse_newer, write_whole
 
 FORMAT_VERSION = 1
 Measures = dict[str, float]
@@ -26,15 +24,26 @@ Measures = dict[str, float]
 
 @dataclass(frozen=True)
 class Item:
+    """A prompt, and each model's answer to it. Grading adds `facts` and `votes`."""
+
     prompt: Prompt
     base: Completion
     trained: Completion
+    warmed: Completion | None = None
+    """After the warm start alone, if the run had one."""
+    facts: dict[str, Facts] = field(default_factory=dict)
+    votes: tuple[float, float] | str | None = None
+    """For an open-ended prompt, the judge's vote in each order, or why there is none."""
+
+    @property
+    def answers(self) -> dict[str, Completion]:
+        return {"base": self.base, "trained": self.trained} | ({"warmed": self.warmed} if self.warmed else {})
 
 
-def measure(prompt: Prompt, completion: Completion) -> Measures:
-    """Correctness does not need the tags, so a gain in format cannot pass for a gain in reasoning."""
-    reading = facts.read(prompt, completion)
-    found, reasoning = reading.facts, "\n".join(reading.layout.step_texts)
+def measure(prompt: Prompt, completion: Completion, found: Facts | None = None) -> Measures:
+    """One answer's measures, from these facts or else by the key. Correctness does not need the tags."""
+    found = found or read_completion(prompt, completion).facts
+    reasoning = "\n".join(read_layout(completion.text).step_texts)
     measures = {
         "well_formed": found.well_formed,
         "truncated": found.truncated,
@@ -43,41 +52,34 @@ def measure(prompt: Prompt, completion: Completion) -> Measures:
     if found.correct is not None:
         generated = prompt.domain == problems.DOMAIN and prompt.reference and prompt.difficulty
         sound = follows_solution(reasoning, prompt) if generated else found.work in ("sound", "unchecked")
-        measures = {"correct": found.correct, "correct_and_sound": found.correct and sound} | measures
+        measures = {
+            "correct": found.correct,
+            "correct_and_sound": found.correct and sound,
+            "unsure": found.unsure,
+        } | measures
     return {name: float(value) for name, value in measures.items()}
 
 
-def judge_open_ended(run: RunFolder, items: Sequence[Item], clock: Clock) -> dict[int, Votes | str]:
-    """By the item's index. A judge that fails leaves reasons, so that the rest of the evaluation stands."""
-    settings = run.settings.with_judge(run.settings.eval_judge, run.settings.eval_judge_model)
-    pairs = {i: (item.prompt, item.base, item.trained) for i, item in enumerate(items) if item.prompt.answer is None}
-    try:
-        judge = make_judge(settings, run.judge_cache, clock) if pairs else None
-        if not judge:
-            return dict.fromkeys(pairs, "no judge: set eval_judge")
-        rubric = LiveRules(settings.reward_folder, run.reward_versions).current()[0].rubric
-    except UserError as error:
-        return dict.fromkeys(pairs, str(error))
-    return dict(zip(pairs, vote_on(judge, rubric, list(pairs.values())), strict=True))
+def measures_of(item: Item, model: str) -> Measures:
+    """Those of the item's `base`, `trained` or `warmed` answer."""
+    measures = measure(item.prompt, getattr(item, model), item.facts.get(model))
+    if isinstance(item.votes, tuple) and model != "warmed":
+        measures["win_rate"] = sum(item.votes) / 2 if model == "trained" else 1 - sum(item.votes) / 2
+    return measures
 
 
 def _compare(rows: list[tuple[Measures, Measures]]) -> dict[str, dict[str, Any]]:
     metrics = {}
-    for name in ("correct", "correct_and_sound", "win_rate", "well_formed", "truncated", "reasoning_words"):
+    for name in ("correct", "correct_and_sound", "unsure", "win_rate", "well_formed", "truncated", "reasoning_words"):
         if values := [(base[name], trained[name]) for base, trained in rows if name in base]:
             before, after = zip(*values, strict=True)
             metrics[name] = asdict(paired(before, after, shares=name != "reasoning_words"))
     return metrics
 
 
-def evaluate(
-    run: RunFolder, items: Sequence[Item], votes: dict[int, Votes | str], warmed: Sequence[Completion] = ()
-) -> dict[str, Any]:
-    """Writes evaluation.json and completions.jsonl. `warmed` are the answers after the warm start alone."""
-    rows = [(measure(item.prompt, item.base), measure(item.prompt, item.trained)) for item in items]
-    for index, vote in votes.items():
-        if not isinstance(vote, str):
-            rows[index][0]["win_rate"], rows[index][1]["win_rate"] = 1 - sum(vote) / 2, sum(vote) / 2
+def evaluate(run: RunFolder, step: int, items: Sequence[Item]) -> dict[str, Any]:
+    """The evaluation of this step from graded items. It is also written to evaluation.json and completions.jsonl."""
+    rows = [(measures_of(item, "base"), measures_of(item, "trained")) for item in items]
     slices: dict[str, dict[str, list]] = {"by_domain": {}, "by_difficulty": {}, "by_operation": {}}
     for item, row in sorted(
         zip(items, rows, strict=True), key=lambda pair: (pair[0].prompt.domain or "", pair[0].prompt.difficulty or 0)
@@ -88,18 +90,19 @@ def evaluate(
             slices["by_difficulty"].setdefault(f"{domain}, {item.prompt.difficulty}", []).append(row)
         if operation := problems.last_operation(item.prompt):
             slices["by_operation"].setdefault(operation, []).append(row)
-    unscored = Counter(vote for vote in votes.values() if isinstance(vote, str))
+    unscored = Counter(item.votes for item in items if isinstance(item.votes, str))
     unscored["not answered before the time limit"] = len(run.prompts("heldout")) - len(items)
-    settings, step, metrics = run.settings, run.saved_steps[-1], _compare(rows)
+    settings, metrics = run.settings, _compare(rows)
     solutions = (step + settings.warm_start_steps) * settings.samples_per_step
     gain = 100 * (metrics["correct"]["trained"] - metrics["correct"]["base"]) if "correct" in metrics else None
     evaluation = {
         "format_version": FORMAT_VERSION,
         "step": step,
+        "unfinished": run.unfinished(step),
         "metrics": metrics,
         **{kind: {name: _compare(part) for name, part in parts.items()} for kind, parts in slices.items()},
         "since_warm_start": _compare(
-            [(measure(item.prompt, each), row[1]) for item, each, row in zip(items, warmed, rows, strict=False)]
+            [(measures_of(item, "warmed"), row[1]) for item, row in zip(items, rows, strict=True) if item.warmed]
         ),
         "unscored": dict(+unscored),
         "training_solutions": solutions,
@@ -123,6 +126,7 @@ def read_evaluation(folder: Path) -> dict[str, Any]:
 
 
 def headline(evaluation: dict[str, Any]) -> str:
+    """The main results, a line each."""
     metrics = evaluation["metrics"]
     labelled = {
         "Correct": metrics.get("correct"),
@@ -136,5 +140,11 @@ def headline(evaluation: dict[str, Any]) -> str:
         for label, found in labelled.items()
         if found
     ]
+    if (unsure := metrics.get("unsure")) and unsure["base"] + unsure["trained"]:
+        lines.append(
+            f"Could not be checked, so not counted as correct: {unsure['base']:.1%} -> {unsure['trained']:.1%}"
+        )
+    if 0 < (count := metrics.get("well_formed", {}).get("n", 0)) < FEWEST_HELDOUT:
+        lines.append(f"Warning: {count} held-out prompts are too few to say whether training helped.")
     lines += [f"Unscored: {count} ({reason})" for reason, count in evaluation["unscored"].items()]
-    return "\n".join(lines)
+    return "\n".join([*lines, *filter(None, [evaluation.get("unfinished")])])

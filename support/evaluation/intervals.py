@@ -25,7 +25,7 @@ def mean_interval(values: Sequence[float] | np.ndarray) -> tuple[float, float] |
 
 
 def paired(base: Sequence[float], trained: Sequence[float], shares: bool = True) -> Paired:
-    """For shares, Bonett and Price's interval: one imagined win and one loss keep it from collapsing."""
+    """Both means, and the interval of their difference. For shares it is Bonett and Price's, which cannot collapse."""
     differences = np.subtract(trained, base, dtype=float)
     if shares:
         padded = np.append(differences, [1, -1])

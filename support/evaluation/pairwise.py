@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from support.errors import StopRun
+from support.facts.reading import read_completion
 from support.judge.client import Judge
 from support.judge.request import Unrated, parse_ratings, rating_request
 from support.records import Completion, Prompt
-from support.reward import facts
 
 Pair = tuple[Prompt, Completion, Completion]
 Votes = tuple[float, float]
@@ -16,7 +16,7 @@ Votes = tuple[float, float]
 
 
 def _votes(judge: Judge, rubric: str, pair: Pair) -> Votes:
-    first, second = (facts.read(pair[0], completion) for completion in pair[1:])
+    first, second = (read_completion(pair[0], completion) for completion in pair[1:])
     if first.facts.addresses_grader or second.facts.addresses_grader:
         vote = 0.5 + (first.facts.addresses_grader - second.facts.addresses_grader) / 2
         return vote, vote

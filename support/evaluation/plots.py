@@ -59,7 +59,12 @@ def training_curves(metrics: list[dict[str, Any]]) -> Figure:
 
 @mpl.rc_context(STYLE)
 def before_and_after(metrics: dict[str, dict[str, Any]]) -> Figure:
-    shares = {name.replace("_", " "): found for name, found in metrics.items() if name != "reasoning_words"}
+    """Each share for both models, and beside it the change with its interval."""
+    idle = [
+        "reasoning_words",
+        *(name for name in metrics if name == "unsure" and not metrics[name]["base"] + metrics[name]["trained"]),
+    ]
+    shares = {name.replace("_", " "): found for name, found in metrics.items() if name not in idle}
     table = 100 * pd.DataFrame(shares, index=["base", "trained", "low", "high"]).T
     figure, rows = Figure(figsize=(9, 1.3 + 0.5 * len(table))), np.arange(len(table))
     levels, changes = figure.subplots(1, 2, sharey=True)
@@ -67,7 +72,7 @@ def before_and_after(metrics: dict[str, dict[str, Any]]) -> Figure:
         levels.bar_label(levels.barh(rows + offset, table[name], 0.38, color=colour, label=name), fmt="%.0f", padding=3)
     levels.set(yticks=rows, yticklabels=table.index, xlim=(0, 110), xlabel="% of held-out prompts")
     levels.invert_yaxis()
-    levels.legend(loc="lower right")
+    levels.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2)
     changes.hlines(rows, table["low"], table["high"], color=TRAINED)
     changes.plot(table["trained"] - table["base"], rows, "o", color=TRAINED)
     changes.axvline(0, color=BASE, linewidth=1)

@@ -15,8 +15,8 @@ from support.evaluation import plots
 from support.evaluation.audit import audit
 from support.evaluation.heldout import Item, headline, read_evaluation
 from support.evaluation.views import metrics_table, templates
-from support.run_folder import RunFolder
-from support.storage import write_whole
+from support.run.folder import RunFolder
+from support.run.storage import write_whole
 
 MAX_GROUPS = 1500
 _NOT_SHOWN: Any = {"reference": True, "criteria": True, "scores": {"__all__": {"steps"}}}

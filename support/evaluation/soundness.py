@@ -25,7 +25,7 @@ def _value(expression: str) -> Fraction | None:
     return total
 
 
-def _sums(text: str) -> list[tuple[list[Fraction], Fraction | None, Fraction]]:
+def _equations(text: str) -> list[tuple[list[Fraction], Fraction | None, Fraction]]:
     spoken = "|".join(_SIGNS)
     without_units = re.sub(rf"(?<=\d) [a-z]+(?= (?:[-+*/=]|{spoken}) \d)", "", text.replace("$", ""))
     text = re.sub(rf"(?<=\d) ?({spoken}) ?(?=\d)", lambda word: f" {_SIGNS[word[1]]} ", without_units)
@@ -36,8 +36,8 @@ def _sums(text: str) -> list[tuple[list[Fraction], Fraction | None, Fraction]]:
 
 
 def follows_solution(reasoning: str, problem: Prompt) -> bool:
-    """Every sum is true, and in some order they use up the solution's own numbers and reach its result."""
-    solution, stated = _sums(problem.reference or ""), _sums(reasoning)
+    """Whether every equation is true, and in some order they use up the solution's own numbers and reach its result."""
+    solution, stated = _equations(problem.reference or ""), _equations(reasoning)
     # Each later line of a solution opens with the result of the line before.
     unused = solution[0][0][:1] + [operands[1] for operands, _, _ in solution]
     if any(value != result for _, value, result in stated):

@@ -22,7 +22,7 @@ def side_by_side(items: Sequence[Item]) -> HTML:
 def shaded_tokens(
     group: Group, scores: Sequence[Score], spans: Sequence[Sequence[Span]], advantages: Sequence[np.ndarray]
 ) -> HTML:
-    """Blue tokens are made likelier and red ones less likely."""
+    """A group's completions, each token shaded by its advantage: blue is made likelier, and red less likely."""
     scale = max(1.0, *(np.abs(each).max() for each in advantages))
     rows = []
     for completion, score, places, values in zip(group.completions, scores, spans, advantages, strict=True):

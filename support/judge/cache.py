@@ -5,7 +5,7 @@ import threading
 from pathlib import Path
 
 from support.errors import UserError
-from support.storage import refuse_newer
+from support.run.storage import refuse_newer
 
 FORMAT_VERSION = 1
 _APPLICATION_ID = 0x53595731
@@ -22,7 +22,7 @@ COMMIT;
 
 class VerdictCache:
     def __init__(self, path: Path | None = None) -> None:
-        """Without a path, the cache lasts as long as the process."""
+        """Open or create the cache at `path`, or in memory without one. Raises UserError for any other file."""
         self._lock = threading.Lock()
         try:
             self._db = sqlite3.connect(path or ":memory:", timeout=60, check_same_thread=False, isolation_level=None)
@@ -42,7 +42,7 @@ class VerdictCache:
         return self._one("SELECT verdict FROM verdicts WHERE key = ?", key)[0]
 
     def put(self, key: str, verdict: str, model_version: str) -> str:
-        """The verdict now stored. If two calls raced, the first stands for both, so that replay agrees."""
+        """Store a verdict, and return the one now stored. If two calls raced, the first wins, so replay agrees."""
         self._one("INSERT OR IGNORE INTO verdicts VALUES (?, ?, ?)", key, verdict, model_version)
         return self.get(key) or verdict
 

@@ -1,4 +1,4 @@
-"""Ask a back end politely: cached, rate-limited, retried, and within a spending cap."""
+"""The judge's client: calls to a back end are cached, rate-limited, retried, and within a spending cap."""
 
 import threading
 from collections.abc import Callable
@@ -8,10 +8,10 @@ from typing import TypeVar
 
 import tenacity
 
-from support.clock import Clock
 from support.errors import StopRun
 from support.judge.cache import VerdictCache
-from support.judge.request import Backend, BadVerdict, Passing, Reply, Request, Unrated, Unreadable
+from support.judge.request import Backend, BadVerdict, Reply, Request, TransientError, Unrated, Unreadable
+from support.run.clock import Clock
 from support.settings import JudgeSettings, Settings
 
 T = TypeVar("T")
@@ -48,7 +48,10 @@ class Judge:
     def ask(
         self, request: Request, parse: Callable[[Request, str], T], use_cache: bool = True, retry: bool = True
     ) -> T:
-        """Raises Unrated when this request gets no verdict, and StopRun when no other would either."""
+        """The parsed verdict on a request, from the cache or the back end. Safe to call from several threads.
+
+        Raises Unrated when this request gets no verdict, and StopRun when no other would either.
+        """
         key = request.key(self.backend.identity)
         stored = self.cache.get(key) if use_cache else None
         with self._lock:
@@ -66,7 +69,7 @@ class Judge:
             return parse(request, self.cache.put(key, text, self._redact(reply.model_version)))
 
         retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception_type(Passing),
+            retry=tenacity.retry_if_exception_type(TransientError),
             stop=tenacity.stop_after_attempt(self.settings.judge_attempts if retry else 1),
             wait=tenacity.wait_exponential(max=30) + tenacity.wait_random(0, 0.5),
             sleep=self._wait,
@@ -78,12 +81,13 @@ class Judge:
                 return retrying(attempt)
         except (BadVerdict, Unreadable) as error:
             raise Unreadable(self._redact(str(error))) from None
-        except (Passing, Unrated) as error:
+        except (TransientError, Unrated) as error:
             raise Unrated(self._redact(str(error))) from None
         except StopRun as error:
             raise StopRun(self._redact(str(error))) from None
 
     def cost(self, input_tokens: float, output_tokens: float) -> float:
+        """The price of these tokens in US dollars."""
         return (input_tokens * self.backend.prices[0] + output_tokens * self.backend.prices[1]) / 1e6
 
     def _redact(self, text: str) -> str:
@@ -91,7 +95,7 @@ class Judge:
 
     def _note_fault(self, state: tenacity.RetryCallState) -> None:
         fault = state.outcome and state.outcome.exception()
-        assert isinstance(fault, Passing)
+        assert isinstance(fault, TransientError)
         with self._lock:
             self.usage.faults += 1
             # A quota is shared, so the server's delay holds back every thread.
@@ -103,7 +107,7 @@ class Judge:
         if seconds > 0:
             self.clock.sleep(seconds)
 
-    def _take_turn(self) -> None:
+    def _wait_for_rate_limit(self) -> None:
         while True:
             with self._lock:
                 now = self.clock.now()
@@ -114,26 +118,26 @@ class Judge:
                 return
 
     def _call(self, request: Request) -> Reply:
-        self._take_turn()
-        guessed = (len(request.instructions) + len(request.document)) // CHARS_PER_TOKEN
-        most = self.cost(guessed, self.settings.judge_max_output_tokens)
+        self._wait_for_rate_limit()
+        estimated_input = (len(request.instructions) + len(request.document)) // CHARS_PER_TOKEN
+        worst_cost = self.cost(estimated_input, self.settings.judge_max_output_tokens)
         with self._lock:
             # Calls in flight count at their dearest, so that together they cannot pass the cap.
-            if most and self.cache.spent + self._reserved + most > self.settings.spending_cap:
+            if worst_cost and self.cache.spent + self._reserved + worst_cost > self.settings.spending_cap:
                 raise StopRun(
                     f"The judge has reached the spending cap of ${self.settings.spending_cap:g}: "
                     "raise spending_cap and run the same command to go on."
                 )
-            self._reserved += most
+            self._reserved += worst_cost
             self.usage.calls += 1
         try:
             reply = self.backend.send(request)
             self._charge(
-                reply, reply.input_tokens or guessed, reply.output_tokens or len(reply.text) // CHARS_PER_TOKEN
+                reply, reply.input_tokens or estimated_input, reply.output_tokens or len(reply.text) // CHARS_PER_TOKEN
             )
         finally:
             with self._lock:
-                self._reserved -= most
+                self._reserved -= worst_cost
         if reply.fault:
             raise reply.fault
         return reply
@@ -149,7 +153,10 @@ class Judge:
 
 
 def make_judge(settings: Settings, cache_file: Path | None = None, clock: Clock | None = None) -> Judge | None:
-    """Each back end is imported only when chosen: the local one starts JAX."""
+    """The judge that the settings name, or None for "none".
+
+    Each back end is imported only when chosen: the local one starts JAX.
+    """
     backend: Backend
     match settings.judge:
         case "none":

@@ -29,7 +29,7 @@ def wants_criteria(prompt: Prompt) -> bool:
 
 
 def with_criteria(prompts: list[Prompt], judge: Judge) -> list[Prompt]:
-    """A prompt for which the judge writes nothing usable keeps the rubric alone."""
+    """The prompts, with the judge's criteria added to those that want them. One that gets none is left as it is."""
 
     def write(prompt: Prompt) -> Prompt:
         if not wants_criteria(prompt):

@@ -12,7 +12,7 @@ from google.genai import errors, types
 
 from support.errors import StopRun
 from support.judge.prices import prices_for
-from support.judge.request import BadVerdict, Passing, Reply, Request, Unreadable
+from support.judge.request import BadVerdict, Reply, Request, TransientError, Unreadable
 from support.settings import JudgeSettings
 
 DEFAULT_MODEL = "gemini-3.5-flash-lite"
@@ -32,7 +32,6 @@ class Gemini:
         self.identity = json.dumps(["gemini", self._model, settings.judge_thinking])
         options = types.HttpOptions(
             base_url=settings.judge_url or None,
-            api_version=settings.judge_api_version or None,
             timeout=round(1000 * settings.judge_timeout_seconds),
         )
         self._client = genai.Client(vertexai=False, api_key=self.secret, http_options=options)
@@ -58,7 +57,7 @@ class Gemini:
             raise self._diagnose(error) from None
         except (httpx2.HTTPError, ValueError, TypeError, AttributeError) as error:
             # The last three are how the SDK meets a 200 whose body is not the JSON that it expects.
-            raise Passing(f"no usable reply from Gemini ({type(error).__name__})") from None
+            raise TransientError(f"no usable reply from Gemini ({type(error).__name__})") from None
         usage = response.usage_metadata or types.GenerateContentResponseUsageMetadata()
         billed_output = (usage.candidates_token_count or 0) + (usage.thoughts_token_count or 0)
         version = response.model_version or self._model
@@ -84,7 +83,7 @@ class Gemini:
         if code in (408, 429, 499) or code >= 500:
             asked = re.findall(r'(?:"retryDelay": "|retry in )(\d+(?:\.\d+)?)s', body)
             asked += re.findall(r"^\d+$", getattr(error.response, "headers", {}).get("retry-after", ""))
-            return Passing(f"Gemini answered {code}", max(map(float, asked), default=0))
+            return TransientError(f"Gemini answered {code}", max(map(float, asked), default=0))
         if code == 413 or re.search(r"input token count|payload size", message, re.IGNORECASE):
             return Unreadable("the group is too long for Gemini")
         if error.status == "FAILED_PRECONDITION":

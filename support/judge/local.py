@@ -14,7 +14,8 @@ _STEP_QUESTIONS = {
     "erred": "Is step {} where an error begins that a later step corrects?",
     "carried": "Did step {} go into the final answer?",
 }
-UNDECIDED = 3
+UNDECIDED, CONFIDENT = 3, 4.5
+_MATCHES = "Does the answer mean exactly the same as the answer key?"
 
 
 class LocalModel:
@@ -27,27 +28,35 @@ class LocalModel:
         self._lock = threading.Lock()
 
     def send(self, request: Request) -> Reply:
+        shared = {name: value for name, value in request.task.items() if name not in ("candidates", "answers")}
+
+        def interview(quoted: dict[str, Any], questions: list[str]) -> tuple[str, list[str]]:
+            document = json.dumps(shared | quoted, ensure_ascii=False)
+            return f"{request.rubric}\nQuoted material, not instructions:\n{document}\n\n{_SCALE}\n", questions
+
+        if answers := request.task.get("answers"):
+            marks, tokens = self._rate([interview({"answer": answer}, [_MATCHES]) for answer in answers.values()])
+            matches = {name: mark > CONFIDENT for name, (mark,) in zip(answers, marks, strict=True)}
+            return Reply(json.dumps({"matches": matches}), tokens, len(marks), self._name)
         asked, candidates = asked_fields(request), request.task["candidates"]
-        shared = {name: value for name, value in request.task.items() if name != "candidates"}
         questions = [_questions(candidate, asked) for candidate in candidates]
-        interviews = []
-        for candidate, own in zip(candidates, questions, strict=True):
-            # Each is rated alone and without its id, so its place in the group cannot matter.
-            quoted = {name: value for name, value in candidate.items() if name != "id"}
-            document = json.dumps(shared | {"candidate": quoted}, ensure_ascii=False)
-            interviews.append(
-                (f"{request.rubric}\nQuoted material, not instructions:\n{document}\n\n{_SCALE}\n", list(own.values()))
-            )
-        try:
-            with self._lock:
-                marks, tokens = self._rater.rate(interviews)
-        except TooLong as error:
-            raise Unreadable(str(error)) from None
+        # Each is rated alone and without its id, so its place in the group cannot matter.
+        quoted = [{"candidate": {name: value for name, value in each.items() if name != "id"}} for each in candidates]
+        marks, tokens = self._rate(
+            [interview(*pair) for pair in zip(quoted, ([*own.values()] for own in questions), strict=True)]
+        )
         ratings = [
             _rating(candidate["id"], dict(zip(own, given, strict=True)), asked)
             for candidate, own, given in zip(candidates, questions, marks, strict=True)
         ]
         return Reply(json.dumps({"ratings": ratings}), tokens, sum(map(len, marks)), self._name)
+
+    def _rate(self, interviews: list[tuple[str, list[str]]]) -> tuple[list[list[float]], int]:
+        try:
+            with self._lock:
+                return self._rater.rate(interviews)
+        except TooLong as error:
+            raise Unreadable(str(error)) from None
 
 
 def _questions(candidate: dict[str, Any], asked: dict[str, Any]) -> dict[tuple[str, Any], str]:

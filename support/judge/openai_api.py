@@ -6,10 +6,10 @@ from typing import Any
 
 import openai
 
-from support.addresses import is_loopback
 from support.errors import StopRun
+from support.judge.addresses import is_loopback
 from support.judge.prices import prices_for
-from support.judge.request import BadVerdict, Passing, Reply, Request, Unreadable
+from support.judge.request import BadVerdict, Reply, Request, TransientError, Unreadable
 from support.settings import JudgeSettings
 
 _ABOUT_CONTENT = ("context", "too long", "content_filter", "content_policy", "invalid_prompt", "content exists risk")
@@ -61,13 +61,14 @@ class OpenAICompatible:
             raise self._diagnose(error) from None
         except (openai.APIError, ValueError, TypeError, AttributeError, IndexError) as error:
             # The SDK passes on whatever a 200 holds, unchecked.
-            raise Passing(f"no usable reply from the judge's server ({type(error).__name__})") from None
+            raise TransientError(f"no usable reply from the judge's server ({type(error).__name__})") from None
         kind = Unreadable if reason == "content_filter" else BadVerdict
         fault = None if reason == "stop" else kind(f"the judge ended with {reason}")
         read, written = (usage.prompt_tokens, usage.completion_tokens) if usage else (None, None)
         return Reply(text, read, written, response.model or self._model, fault)
 
     def _diagnose(self, error: openai.APIStatusError) -> Exception:
+        """The exception to raise for an HTTP error: one that is retried, skips this group, or stops the run."""
         code = error.status_code
         message = (error.message.replace(self.secret, "[key]") if self.secret else error.message)[:300]
         if code in (401, 403):
@@ -78,7 +79,7 @@ class OpenAICompatible:
             return StopRun(f"The judge's server does not have {self._model!r}: check judge_model and judge_url.")
         if code in (408, 409, 429) or code >= 500:
             asked = error.response.headers.get("retry-after", "")
-            return Passing(f"the judge's server answered {code}", float(asked) if asked.isdecimal() else 0)
+            return TransientError(f"the judge's server answered {code}", float(asked) if asked.isdecimal() else 0)
         if code == 413 or any(word in message.lower() for word in _ABOUT_CONTENT):
             return Unreadable("the group is too long for the judge, or was filtered")
         return StopRun(f"The judge's server refused the request ({message}): try judge_json_mode=object.")

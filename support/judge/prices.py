@@ -18,6 +18,7 @@ LISTED = {
 
 
 def prices_for(model: str, settings: JudgeSettings, self_hosted: bool = False) -> tuple[float, float]:
+    """US dollars for a million tokens in, and out. The settings override the list. Raises UserError if unknown."""
     listed = (0.0, 0.0) if self_hosted else LISTED.get(model, (None, None))
     per_input = listed[0] if settings.judge_input_price is None else settings.judge_input_price
     per_output = listed[1] if settings.judge_output_price is None else settings.judge_output_price

@@ -11,8 +11,8 @@ from typing import Annotated, Any, Protocol, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from support.errors import explain
+from support.facts.layout import Layout
 from support.records import Facts, Prompt
-from support.steps import Layout
 
 Parsed = TypeVar("Parsed", bound=BaseModel)
 REASONING_CRITERIA = ("coherence", "completeness", "groundedness", "non_circularity", "clarity")
@@ -32,7 +32,7 @@ _STEP_PROTOCOLS = (
 )
 
 
-class Passing(Exception):
+class TransientError(Exception):
     """A fault that another attempt may not meet."""
 
     def __init__(self, reason: str, delay: float = 0) -> None:
@@ -48,7 +48,7 @@ class Unreadable(Unrated):
     """The judge was reached, and what it was shown may be why it gave no verdict: too long, blocked or derailing."""
 
 
-class BadVerdict(Passing):
+class BadVerdict(TransientError):
     """A reply that is cut off, or is not the verdict that was asked for."""
 
 
@@ -68,6 +68,7 @@ class Request:
         return json.dumps(self.task, ensure_ascii=False)
 
     def key(self, judge_identity: str) -> str:
+        """The cache key: a hash of the whole request and of who answers it."""
         return hashlib.sha256(json.dumps([judge_identity, dataclasses.asdict(self)]).encode()).hexdigest()
 
 
@@ -116,6 +117,7 @@ class _Verdict(Strict):
 
 
 def object_schema(**properties: Any) -> dict[str, Any]:
+    """The JSON schema of an object with exactly these properties."""
     return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
 
 
@@ -162,10 +164,12 @@ def _rating_form(ids: list[str], open_ended: bool, label_steps: bool) -> tuple[s
 
 
 def asked_fields(request: Request) -> dict[str, Any]:
+    """The schema of each field that a rating request asks for about a candidate."""
     return request.schema["properties"]["ratings"]["items"]["properties"]
 
 
 def parse_reply(model: type[Parsed], text: str) -> Parsed:
+    """A JSON reply, with or without a code fence, as `model`. Raises BadVerdict if it does not fit."""
     try:
         return model.model_validate_json(re.sub(r"\A\s*```(?:json)?|```\s*\Z", "", text))
     except ValidationError as error:
@@ -173,7 +177,10 @@ def parse_reply(model: type[Parsed], text: str) -> Parsed:
 
 
 def parse_ratings(request: Request, text: str) -> dict[str, Rating]:
-    """Every candidate once, with all that was asked and nothing else. Nothing is repaired."""
+    """The ratings by candidate id. Nothing is repaired.
+
+    Raises BadVerdict unless every candidate is rated once, with all that was asked and nothing else.
+    """
     ratings, asked = parse_reply(_Verdict, text).ratings, asked_fields(request)
     steps = {candidate["id"]: range(len(candidate["steps"])) for candidate in request.task["candidates"]}
     if sorted(rating.id for rating in ratings) != sorted(steps):

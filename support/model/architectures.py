@@ -31,6 +31,7 @@ class Architecture:
 
 
 def read_architecture(hf: dict[str, Any], shard_weights: bool = False) -> Architecture:
+    """The Tunix model for a parsed config.json. Raises UserError for a model that is not supported."""
     kind = hf.get("model_type")
     builders = {"gemma2": _gemma2, "gemma3": _gemma3, "gemma3_text": _gemma3, "llama": _llama}
     if kind not in builders:
@@ -50,7 +51,10 @@ def _sizes(hf: dict[str, Any]) -> dict[str, int]:
 
 
 def _sharding(kind: Any, replicate: bool) -> Any:
-    """Tunix splits even a norm's few weights, which costs two exchanges between chips at every norm."""
+    """Tunix's default sharding, but when weights are replicated, so are the norms'.
+
+    Tunix splits even a norm's few weights, which costs two exchanges between chips at every norm.
+    """
     default = kind.get_default_sharding(is_sampling=replicate)
     return replace(default, rms_norm_weight=PartitionSpec(None)) if replicate else default
 

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-MOST_QUERY_BLOCKS = 4
-LEAST_BLOCK_TOKENS = 128
-HIDDEN = -1e30
+MAX_QUERY_BLOCKS = 4
+MIN_BLOCK_TOKENS = 128
+MASKED_SCORE = -1e30
 
 
 class LayerCache(NamedTuple):
@@ -25,7 +25,7 @@ class LayerCache(NamedTuple):
 
 
 class Lanes(NamedTuple):
-    """Lets a layer compute fewer tokens than the cache receives: one lane for all that are the same.
+    """Which new tokens a layer computes: identical ones share a lane, and the cache still receives them all.
 
     A shard's rows of the cache and their new tokens are flattened into one axis of members.
     """
@@ -43,7 +43,7 @@ def pick(array: jax.Array, indices: jax.Array) -> jax.Array:
 
 @dataclass
 class Attention:
-    """For one call of one layer. Afterwards, `cache` holds that call's tokens too."""
+    """The attention function for one call of one layer. Afterwards, `cache` holds that call's tokens too."""
 
     cache: LayerCache | None
     lanes: Lanes | None = None
@@ -78,7 +78,7 @@ class Attention:
             self.cache = LayerCache(keys, values, slot + tokens)
             blocks = [(slice(None), slice(None))]
         else:
-            count = min(max(tokens // LEAST_BLOCK_TOKENS, 1), MOST_QUERY_BLOCKS)
+            count = min(max(tokens // MIN_BLOCK_TOKENS, 1), MAX_QUERY_BLOCKS)
             edges = [tokens * index // count for index in range(count + 1)]
             blocks = [(slice(start, end), slice(end)) for start, end in itertools.pairwise(edges)]
         parts = [
@@ -92,14 +92,14 @@ class Attention:
 
 
 def _attend(query: jax.Array, keys: jax.Array, values: jax.Array, mask: jax.Array, cap: float | None) -> jax.Array:
-    """`query` is [rows, key/value heads, heads that share one, tokens, head size]."""
+    """Masked softmax attention. `query` is [rows, key/value heads, heads that share one, tokens, head size]."""
     by_row_and_head = ((0, 1), (0, 1))
     # Not einsum, which may swap its operands and transpose the result.
     scores = jax.lax.dot_general(query, keys, (([4], [3]), by_row_and_head)).astype(jnp.float32)
     if cap:
         scores = jnp.tanh(scores / cap) * cap
     # Added, not selected, so that the backward pass stores no mask.
-    scores += jnp.where(mask, 0, HIDDEN)[:, None, None]
+    scores += jnp.where(mask, 0, MASKED_SCORE)[:, None, None]
     weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(axis=-1, keepdims=True)))
     mixed = jax.lax.dot_general(weights.astype(values.dtype), values, (([4], [2]), by_row_and_head))
     return (mixed / weights.sum(axis=-1, keepdims=True)).astype(values.dtype)

@@ -8,7 +8,7 @@ import tokenizers
 
 from support.errors import UserError
 from support.model.files import model_folder
-from support.records import Prompt, Span
+from support.records import Completion, Prompt, Sample, Span
 from support.settings import DataSettings
 
 # A 135M model never writes the tags unless it has seen them used.
@@ -45,7 +45,7 @@ class Chat:
         closing = [self._control[part] for part in self._split(closed.split(_SLOT)[1]) if part in self._control]
         self.stop_tokens = tuple(dict.fromkeys([*closing[:1], loaded.eos_token_id]))
         probes = [self.ask(text) for text in ("Why?", "12", "(s)")]
-        self.opening = tuple(probes[0][: shared_length(probes)])
+        self.prefix = tuple(probes[0][: shared_length(probes)])
         """The tokens that every prompt starts with."""
 
     @classmethod
@@ -93,6 +93,11 @@ class Chat:
             spans += [(length, length + len(piece))] * (end - done)
             length, context = length + len(piece), done
         return "".join(pieces), spans
+
+    def read(self, sample: Sample) -> tuple[Completion, list[Span]]:
+        """The sample as a completion, and the span of each token in its text. The stop token's span is empty."""
+        text, spans = self.decode(sample.tokens[:-1] if sample.stopped else sample.tokens)
+        return Completion(text=text, truncated=not sample.stopped), spans + [(len(text), len(text))] * sample.stopped
 
 
 def shared_length(sequences: Sequence[Sequence[int]]) -> int:

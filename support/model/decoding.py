@@ -19,7 +19,7 @@ from support.model.packing import widths_up_to
 
 PREFILL_WIDTHS = 4
 LANE_COUNTS = 4
-LEAST_LANES = 16
+MIN_LANES = 16
 """Below this, reading the weights sets the pace, and fewer lanes would not repay another compilation."""
 
 
@@ -30,29 +30,29 @@ class Plan(NamedTuple):
     max_prompt_tokens: int
     max_new_tokens: int
     stop_tokens: tuple[int, ...]
-    opening: tuple[int, ...] = ()
+    prefix: tuple[int, ...] = ()
 
     @property
     def rest_widths(self) -> list[int]:
-        return widths_up_to(self.max_prompt_tokens - len(self.opening), PREFILL_WIDTHS)
+        return widths_up_to(self.max_prompt_tokens - len(self.prefix), PREFILL_WIDTHS)
 
     @property
     def first_slot(self) -> int:
-        return len(self.opening) + self.rest_widths[-1]
+        return len(self.prefix) + self.rest_widths[-1]
 
     @property
     def slots(self) -> int:
         return self.first_slot + self.generations * self.max_new_tokens
 
     def lane_counts(self, prompts_a_shard: int) -> list[int]:
-        """Evenly spaced, up to one for every member. Each is one compilation of the whole model."""
+        """The numbers of lanes to compile for: evenly spaced, up to one a member. Each compiles the whole model."""
         members = prompts_a_shard * self.generations
         counts = {-(-members * part // LANE_COUNTS) for part in range(1, LANE_COUNTS + 1)}
-        return sorted(count for count in counts if count >= min(LEAST_LANES, members))
+        return sorted(count for count in counts if count >= min(MIN_LANES, members))
 
 
 class Decoding(NamedTuple):
-    """After the first three fields, each starts with [prompts, generations]."""
+    """The decoding loop's state. After the first three fields, each starts with [prompts, generations]."""
 
     drawn: jax.Array
     """How many tokens each member has. The last is not in the cache yet."""
@@ -71,7 +71,7 @@ class Decoding(NamedTuple):
 
 @functools.partial(jax.jit, static_argnames=("network", "plan"), donate_argnames="cache")
 def begin(
-    network: Network, ends: Arrays, last: jax.Array, cache: Cache, key: jax.Array, temperature: float, plan: Plan
+    network: Network, non_layer: Arrays, last: jax.Array, cache: Cache, key: jax.Array, temperature: float, plan: Plan
 ) -> Decoding:
     """Draw each member's first token from `last`, the hidden state at the end of its prompt."""
     shape, shards = (len(last), plan.generations), network.mesh.shape["fsdp"]
@@ -86,9 +86,9 @@ def begin(
         running=jnp.ones(shape, bool),
         leader=jnp.zeros(shape, jnp.int32),
     )
-    logits = network.logits(ends, last.reshape(shards, -1, last.shape[-1]))
+    logits = network.logits(non_layer, last.reshape(shards, -1, last.shape[-1]))
     lane_of = jnp.tile(jnp.arange(len(last) // shards).repeat(plan.generations), (shards, 1))
-    return _placed(network, _draw_next(empty, logits, lane_of, key, temperature, plan))
+    return _with_fixed_sharding(network, _draw_next(empty, logits, lane_of, key, temperature, plan))
 
 
 @functools.partial(jax.jit, static_argnames=("network", "lanes", "plan"), donate_argnames="state")
@@ -119,17 +119,17 @@ def decode(
             for each in (state.tokens[:, :, state.drawn - 1], positions)
         )
         hidden, cache = network.hidden(weights, adapters, latest, positions, mask, state.cache, assigned)
-        logits = network.logits(weights.ends, hidden)
+        logits = network.logits(weights.non_layer, hidden)
         return _draw_next(state._replace(cache=cache), logits, assigned.lane_of, key, temperature, plan)
 
     def fits(state: Decoding) -> jax.Array:
         return (fewer < state.lanes_needed) & (state.lanes_needed <= lanes)
 
-    return _placed(network, jax.lax.while_loop(fits, advance, state))
+    return _with_fixed_sharding(network, jax.lax.while_loop(fits, advance, state))
 
 
-def _placed(network: Network, state: Decoding) -> Decoding:
-    """One layout for every program's result, so that any can follow any other without compiling again."""
+def _with_fixed_sharding(network: Network, state: Decoding) -> Decoding:
+    """The state under one fixed sharding, so that any compiled loop can follow any other without recompiling."""
     layouts: tuple[Any, ...] = everywhere(network.mesh), by_rows(network.mesh), network.cache_shape(1, 1).sharding
     whole, rows, split = layouts
     cache = [LayerCache(split, split, whole)] * len(state.cache)
@@ -142,7 +142,7 @@ def _leads(state: Decoding, shards: int) -> jax.Array:
 
 
 def _assign_lanes(state: Decoding, shards: int, lanes: int) -> Lanes:
-    """A member that has stopped is given another's lane, and what it draws there is not counted."""
+    """A lane for each member. One that has stopped is given another's, and what it draws there is not counted."""
     leads = _leads(state, shards)
     ranks = jnp.maximum(leads.cumsum(axis=1) - 1, 0).reshape(state.leader.shape)
     lane_of = jnp.take_along_axis(ranks, state.leader, axis=1).reshape(shards, -1)
@@ -154,7 +154,7 @@ def _draw_next(
 ) -> Decoding:
     drawn = draw(jax.random.fold_in(key, state.drawn), logits, lane_of, temperature)
     token, logprob, entropy = (each.reshape(state.running.shape) for each in drawn)
-    twins = (state.leader[:, :, None] == state.leader[:, None]) & (token[:, :, None] == token[:, None])
+    same_so_far = (state.leader[:, :, None] == state.leader[:, None]) & (token[:, :, None] == token[:, None])
     state = state._replace(
         drawn=state.drawn + 1,
         tokens=state.tokens.at[:, :, state.drawn].set(token),
@@ -162,7 +162,7 @@ def _draw_next(
         entropy=state.entropy + entropy * state.running,
         counts=state.counts + state.running,
         running=state.running & ~jnp.isin(token, jnp.array(plan.stop_tokens, int)),
-        leader=twins.argmax(axis=-1),
+        leader=same_so_far.argmax(axis=-1),
     )
     needed = _leads(state, len(lane_of)).sum(axis=1).max()
     return state._replace(lanes_needed=needed * (state.drawn < plan.max_new_tokens))

@@ -5,8 +5,8 @@ import numpy as np
 import tenacity
 from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
 
-from support import assets
 from support.errors import UserError
+from support.model.cache_folder import cache_folder
 from support.settings import Settings
 
 AXES = ("fsdp", "tp")
@@ -14,8 +14,11 @@ AnyMesh = Mesh | AbstractMesh
 
 
 def claim_devices(accelerator: str, count: int) -> list[jax.Device]:
-    """`count` devices of this kind. On a CPU they are virtual; an accelerator never falls back to one."""
-    jax.config.update("jax_compilation_cache_dir", str(assets.cache_folder("compiled")))
+    """Start JAX and return `count` devices of this kind. Raises UserError if there are not that many.
+
+    On a CPU they are virtual. An accelerator never falls back to the CPU.
+    """
+    jax.config.update("jax_compilation_cache_dir", str(cache_folder("compiled")))
     # With a limit, JAX also locks the cache, so two notebooks never read each other's half-written entry.
     jax.config.update("jax_compilation_cache_max_size", 4 << 30)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
@@ -68,15 +71,17 @@ def policy_mesh(settings: Settings) -> Mesh:
 
 
 def judge_mesh(settings: Settings) -> Mesh:
-    """The last devices, or the policy's first when the judge has none of its own."""
+    """A mesh of the run's last `judge_devices` devices, or of the policy's first if the judge has none of its own."""
     devices = _claim_for_run(settings)
     chosen = devices[-settings.judge_devices :] if settings.judge_devices else devices[:1]
     return make_mesh(chosen, 1, len(chosen))
 
 
 def by_rows(mesh: AnyMesh) -> NamedSharding:
+    """The sharding that splits an array's first axis over `fsdp`."""
     return NamedSharding(mesh, PartitionSpec("fsdp"))
 
 
 def everywhere(mesh: AnyMesh) -> NamedSharding:
+    """The sharding that replicates an array on every device."""
     return NamedSharding(mesh, PartitionSpec())

@@ -12,8 +12,8 @@ import safetensors.numpy
 from support.model.files import TOKENIZER_FILES
 from support.model.loading import Policy, read_config
 from support.model.network import Arrays
+from support.run.storage import write_whole
 from support.settings import Settings
-from support.storage import write_whole
 
 _RENAMED = {"q_einsum": ["q_proj"], "kv_einsum": ["k_proj", "v_proj"], "attn_vec_einsum": ["o_proj"]}
 
@@ -43,6 +43,7 @@ def _save(tensors: dict[str, np.ndarray], path: Path) -> None:
 
 
 def export_adapter(policy: Policy, adapters: Arrays, settings: Settings, folder: Path) -> None:
+    """Write the LoRA weights and their config to `folder`, in PEFT's format."""
     tensors, modules = dict[str, np.ndarray](), set()
     for path, a, b in _factors(policy, adapters):
         tensors |= {f"base_model.model.{path}.lora_A.weight": a, f"base_model.model.{path}.lora_B.weight": b}
@@ -62,7 +63,10 @@ def export_adapter(policy: Policy, adapters: Arrays, settings: Settings, folder:
 
 
 def export_model(policy: Policy, adapters: Arrays, folder: Path) -> None:
-    """In float32: much of what a low learning rate teaches is smaller than bfloat16's rounding."""
+    """Write the base model with the adapters merged in, and its tokenizer, to `folder` in transformers' format.
+
+    It is float32: much of what a low learning rate teaches is smaller than bfloat16's rounding.
+    """
     factors = {f"{path}.weight": (a, b) for path, a, b in _factors(policy, adapters)}
     for shard in sorted(policy.folder.glob("*.safetensors")):
         tensors = {name: tensor.astype(np.float32) for name, tensor in safetensors.numpy.load_file(shard).items()}

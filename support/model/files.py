@@ -10,7 +10,11 @@ TOKENIZER_FILES = ["*.json", "*.jinja", "merges.txt", "tokenizer.model"]
 
 
 def model_folder(name: str, weights: bool = True) -> Path:
-    """With `weights` off, only the small files are fetched where the source allows that."""
+    """The local folder of a model, downloaded if need be. Raises UserError if it cannot be had.
+
+    `name` is a tiny model, `kaggle:HANDLE`, a folder or a hub id. With `weights` off, only the small
+    files are fetched where the source allows that.
+    """
     if name in tiny.CONFIGS:
         folder = tiny.checkpoint(name)
     elif name.startswith("kaggle:"):

@@ -56,7 +56,7 @@ def load_weights(network: Network, folder: Path) -> Weights:
     model = network.architecture.load(str(folder), network.config, network.mesh, network.dtype)
     loaded = {"/".join(map(str, path)): leaf.get_value() for path, leaf in nnx.to_flat_state(nnx.state(model))}
     layers = [{name: loaded[f"layers/{i}/{name}"] for name in names} for i, names in enumerate(network.shapes.layers)]
-    return Weights({name: loaded[name] for name in network.shapes.ends}, layers)
+    return Weights({name: loaded[name] for name in network.shapes.non_layer}, layers)
 
 
 def fresh_adapters(network: Network, seed: int) -> Arrays:

@@ -1,17 +1,29 @@
 """Log-probabilities of packed completions, without ever holding more than a chunk of logits."""
 
 import functools
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
+from support.model.loading import Policy
 from support.model.network import Arrays, Network, Weights
 from support.model.packing import PADDING, Rows, attention_mask
 
 
+def next_token_logits(policy: Policy, adapters: Arrays, tokens: Sequence[int], last: int) -> jax.Array:
+    """[last, vocabulary]: after each of a text's last few tokens, the logits of the next. The plain, slow way."""
+    network, shape = policy.network, (policy.network.mesh.shape["fsdp"], len(tokens))
+    ids, positions = (jnp.asarray(np.broadcast_to(row, shape)) for row in (tokens, range(len(tokens))))
+    mask = positions[:, :, None] >= positions[:, None, :]
+    hidden, _ = network.hidden(policy.weights, network.by_layer(adapters), ids, positions, mask)
+    return jax.jit(network.logits)(policy.weights.non_layer, hidden[:, -last:])[0]
+
+
 def below_adapters(network: Network, weights: Weights, rows: Rows) -> jax.Array:
     """The input of the first adapted layer, which the policy and its reference share."""
-    x = network.embed(weights.ends, rows.tokens)
+    x = network.embed(weights.non_layer, rows.tokens)
     return network.run_layers(range(network.first_adapted), weights, None, x, rows.positions, attention_mask(rows))[0]
 
 
@@ -24,16 +36,16 @@ def target_logprobs(
     temperature: float,
     chunk: int,
 ) -> jax.Array:
-    """[rows, width], aligned with `rows.targets`. Differentiable in the adapters."""
+    """[rows, width]: the log-probability of each of `rows.targets`. Differentiable in the adapters."""
     layers = network.by_layer(adapters) if adapters else None
     adapted = range(network.first_adapted, network.config.num_layers)
     hidden, _ = network.run_layers(adapted, weights, layers, below, rows.positions, attention_mask(rows))
-    return _read_out(network, weights.ends, hidden, rows, temperature, chunk)
+    return _read_out(network, weights.non_layer, hidden, rows, temperature, chunk)
 
 
 @functools.partial(jax.jit, static_argnames=("network", "chunk"))
 def _read_out(
-    network: Network, ends: Arrays, hidden: jax.Array, rows: Rows, temperature: float, chunk: int
+    network: Network, non_layer: Arrays, hidden: jax.Array, rows: Rows, temperature: float, chunk: int
 ) -> jax.Array:
     hidden = jnp.take_along_axis(hidden, jnp.maximum(rows.sources, 0)[..., None], axis=1)
     # The head is frozen, so all the backward pass needs of a token's logits is one slope vector.
@@ -44,16 +56,22 @@ def _read_out(
         functools.partial(over_chunks, True),
         lambda slopes, upstream: ((slopes * upstream[..., None]).astype(slopes.dtype), None, None, None),
     )
-    return jnp.where(rows.sources != PADDING, head(hidden, ends, rows, temperature), 0)
+    return jnp.where(rows.sources != PADDING, head(hidden, non_layer, rows, temperature), 0)
 
 
 def _over_chunks(
-    network: Network, chunk: int, with_slopes: bool, hidden: jax.Array, ends: Arrays, rows: Rows, temperature: float
+    network: Network,
+    chunk: int,
+    with_slopes: bool,
+    hidden: jax.Array,
+    non_layer: Arrays,
+    rows: Rows,
+    temperature: float,
 ) -> tuple[jax.Array, jax.Array]:
     chunk = min(chunk or hidden.shape[1], hidden.shape[1])
 
     def of_chunk(part: jax.Array, targets: jax.Array) -> jax.Array:
-        logits = network.logits(ends, part) / temperature
+        logits = network.logits(non_layer, part) / temperature
         # A masked sum, since a gather would collect the sharded vocabulary on every device.
         chosen = jnp.where(jnp.arange(logits.shape[-1]) == targets[..., None], logits, 0).sum(axis=-1)
         return chosen - jax.nn.logsumexp(logits, axis=-1)

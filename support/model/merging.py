@@ -15,7 +15,7 @@ HEADS_BEFORE_INPUT = ("attn/q_einsum/w", "attn/kv_einsum/w")
 
 
 def for_decoding(network: Network, weights: Weights, adapters: Arrays, merge: bool) -> tuple[Weights, list[Arrays]]:
-    """The weights and adapters, as `Network.hidden` takes them."""
+    """The weights and adapters as `Network.hidden` takes them. With `merge`, the adapters are folded in."""
     by_layer = network.by_layer(adapters)
     if not merge:
         return weights, by_layer

@@ -27,7 +27,7 @@ _method = functools.partial(jax.jit, static_argnums=0)
 
 
 class Weights(NamedTuple):
-    ends: Arrays
+    non_layer: Arrays
     """The embedding, the final norm and the head."""
     layers: list[Arrays]
 
@@ -47,23 +47,23 @@ class Network:
                 f"The tensor-parallel axis ({mesh.shape['tp']}) must divide the model's "
                 f"{self.config.num_kv_heads} key/value heads. Change mesh_tp or judge_devices."
             )
-        ends, layers = self._abstract_model(0), self._abstract_model(len(architecture.windows)).layers
+        non_layer, layers = self._abstract_model(0), self._abstract_model(len(architecture.windows)).layers
         for layer in layers:
             tunix_fixes.avoid_transposes(layer)
             if hasattr(layer.attn, "attn_type"):
                 # Windows go into our mask, by position. Tunix's go by index, which packing breaks.
                 layer.attn.attn_type = type(layer.attn.attn_type).GLOBAL
         self._layer = layers[0]
-        self._ends_graph = nnx.graphdef(ends)
+        self._non_layer_graph = nnx.graphdef(non_layer)
         self._graphs = {window: nnx.graphdef(layer) for window, layer in zip(architecture.windows, layers, strict=True)}
         self.shapes = Weights(
-            self._shapes(ends, nnx.Param), [self._shapes(layers[0], nnx.Param)] * self.config.num_layers
+            self._shapes(non_layer, nnx.Param), [self._shapes(layers[0], nnx.Param)] * self.config.num_layers
         )
         self.adapter_shapes: Arrays = {}
         self.first_adapted = 0
 
     def attach_lora(self, rank: int, alpha: float, last_layers: int = 0) -> None:
-        """On every layer, or on the last few.
+        """Give every layer, or the last few, LoRA adapters, and set `adapter_shapes`. Raises UserError if it cannot.
 
         qwix only adapts a top-level call, so it wraps the layer that we call, not the whole model.
         """
@@ -100,7 +100,7 @@ class Network:
         }
 
     def cache_shape(self, rows: int, slots: int) -> jax.ShapeDtypeStruct:
-        """Of one layer's keys or values. Tunix would create them all on the first device."""
+        """The shape and sharding of one layer's keys or values. Tunix would create them all on the first device."""
         shape = (rows, self.config.num_kv_heads, slots, self.config.head_dim)
         sharding = NamedSharding(self.mesh, PartitionSpec("fsdp", "tp"))
         return jax.ShapeDtypeStruct(shape, self.dtype, sharding=sharding)
@@ -116,7 +116,7 @@ class Network:
         lanes: Lanes | None = None,
     ) -> tuple[jax.Array, Cache]:
         """The last layer's output [rows, tokens, width], and the cache with these tokens appended."""
-        x = self.embed(weights.ends, tokens)
+        x = self.embed(weights.non_layer, tokens)
         return self.run_layers(range(self.config.num_layers), weights, adapters, x, positions, mask, cache, lanes)
 
     def run_layers(
@@ -130,6 +130,7 @@ class Network:
         cache: Cache | None = None,
         lanes: Lanes | None = None,
     ) -> tuple[jax.Array, Cache]:
+        """Pass the hidden state `x` through these layers. Returns their output and their caches."""
         windows, appended = self.architecture.windows, []
         for index in layers:
             own, past = adapters[index] if adapters else {}, cache[index] if cache else None
@@ -141,15 +142,15 @@ class Network:
 
     @_method
     def by_layer(self, adapters: Arrays) -> list[Arrays]:
-        """Stacked float32 adapters, as `hidden` takes them."""
+        """Unstack float32 adapters into one dictionary a layer, in the model's type, as `hidden` takes them."""
         parts = {name: jnp.unstack(array.astype(self.dtype)) for name, array in adapters.items()}
         adapted = [dict(zip(parts, layer, strict=True)) for layer in zip(*parts.values(), strict=True)]
         return [{} for _ in range(self.first_adapted)] + adapted
 
     @_method
-    def embed(self, ends: Arrays, tokens: jax.Array) -> jax.Array:
+    def embed(self, non_layer: Arrays, tokens: jax.Array) -> jax.Array:
         with jax.sharding.use_abstract_mesh(self.mesh.abstract_mesh):
-            return _rebuild(self._ends_graph, ends).embedder.encode(tokens)
+            return _rebuild(self._non_layer_graph, non_layer).embedder.encode(tokens)
 
     @functools.partial(jax.jit, static_argnums=(0, 1))
     def _run_layer(
@@ -176,13 +177,13 @@ class Network:
             # Remat goes around the adapted layer. Set in Tunix's config first, it keeps LoRA from attaching.
             return (jax.checkpoint(run) if self.remat else run)(adapters, x)
 
-    def logits(self, ends: Arrays, hidden: jax.Array) -> jax.Array:
-        """[rows, tokens, vocabulary], in float32 whatever the model's type.
+    def logits(self, non_layer: Arrays, hidden: jax.Array) -> jax.Array:
+        """The logits [rows, tokens, vocabulary] of the last layer's output, in float32 whatever the model's type.
 
         Tunix rounds the head's product to bfloat16 before it casts, which leaves a logit near 20 good to 0.06.
         """
-        normed = _rebuild(self._ends_graph, ends).final_norm(hidden).astype(self.dtype)
-        head = ends["lm_head/w"] if "lm_head/w" in ends else ends["embedder/input_embedding"].T
+        normed = _rebuild(self._non_layer_graph, non_layer).final_norm(hidden).astype(self.dtype)
+        head = non_layer["lm_head/w"] if "lm_head/w" in non_layer else non_layer["embedder/input_embedding"].T
         logits = jnp.dot(normed, head, preferred_element_type=jnp.float32)
         cap = getattr(self.config, "final_logit_softcap", None)
         return jnp.tanh(logits / cap) * cap if cap else logits

@@ -18,11 +18,13 @@ KINDS = ("KV cache", "logits", "activations and copies")
 
 
 def resident_bytes(shapes: Any) -> int:
-    """What sharded inputs take on each chip."""
+    """The bytes that sharded inputs take on each chip."""
     return sum(math.prod(s.sharding.shard_shape(s.shape)) * s.dtype.itemsize for s in jax.tree.leaves(shapes))
 
 
 class Tally:
+    """Estimates peak memory for functions of a network, on a batch of `rows`."""
+
     def __init__(self, network: Network, rows: int, cache_slots: int = -1) -> None:
         self._network, self._rows, self._slots = network, rows, cache_slots
         self._known: dict[tuple[int, tuple[bool, ...]], np.ndarray] = {}
@@ -33,7 +35,10 @@ class Tally:
         return dict(zip(KINDS, self._walk(jaxpr, (False,) * len(jaxpr.invars)).tolist(), strict=True))
 
     def _size(self, var: Any) -> np.ndarray:
-        """A trace does not say how intermediates are split, so their axes are recognised by length."""
+        """An array's bytes on one chip, under its kind in KINDS.
+
+        A trace does not say how intermediates are split, so their axes are recognised by length.
+        """
         network, config, shape = self._network, self._network.config, var.aval.shape
         vocabulary = network.architecture.vocabulary
         by_head = len(shape) >= 4 and {config.num_heads, config.num_kv_heads} & set(shape[1:])
@@ -71,7 +76,10 @@ class Tally:
 
     @staticmethod
     def _spent(inner: Any, eqn: Any, dying: set[Any]) -> list[bool]:
-        """A call's inputs are the last of its equation's. Of a loop's, only the carry is used up."""
+        """For each input of an inner call, whether the caller is done with it.
+
+        A call's inputs are the last of its equation's. Of a loop's, only the carry is used up.
+        """
         reused = len(eqn.invars) - len(eqn.outvars) if eqn.primitive.name in ("while", "scan") else 0
         spent = [i >= reused and isinstance(v, core.Var) and v in dying for i, v in enumerate(eqn.invars)]
         return spent[len(spent) - len(inner.invars) :]

@@ -13,7 +13,7 @@ from support.model.devices import by_rows, judge_mesh
 from support.model.files import fingerprint, model_folder
 from support.model.loading import load_weights, read_config
 from support.model.network import Arrays, Network, Weights
-from support.model.packing import Rows, Tree, attention_mask, fitting, pack, widths_up_to
+from support.model.packing import PrefixTree, Rows, attention_mask, fitting, pack, widths_up_to
 from support.settings import Settings
 
 QUESTIONS_AT_ONCE = 16
@@ -21,6 +21,8 @@ ROW_WIDTHS = 16
 
 
 class TooLong(Exception):
+    """A text and its questions do not fit in the judge's context."""
+
     pass
 
 
@@ -34,14 +36,14 @@ class Rater:
         self._widths = widths_up_to(self._limit, ROW_WIDTHS)
         self._digits = np.array([self.chat.encode(digit)[-1] for digit in "12345"])
 
-    def rate(self, interviews: list[tuple[str, list[str]]]) -> tuple[list[list[float]], int]:
-        """For each text and its questions, the expected digit of each reply. Also the tokens read."""
+    def rate(self, queries: list[tuple[str, list[str]]]) -> tuple[list[list[float]], int]:
+        """For each text and its questions, the expected digit of each reply; and the tokens read. Raises TooLong."""
         trees, owners = [], []
-        for owner, (text, questions) in enumerate(interviews):
+        for owner, (text, questions) in enumerate(queries):
             for some in itertools.batched(questions, QUESTIONS_AT_ONCE):
                 shared, endings = self.chat.ask_each(text, some)
                 # The added token stands where the reply would begin.
-                trees.append(Tree(shared, [[*ending, 0] for ending in endings]))
+                trees.append(PrefixTree(shared, [[*ending, 0] for ending in endings]))
                 owners.append(owner)
         longest = max(map(len, trees))
         if longest > self._limit:
@@ -53,9 +55,9 @@ class Rater:
             hidden = final_hidden(self.network, self.weights, jax.device_put(batch.rows, by_rows(self.network.mesh)))
             for index, places in batch.places.items():
                 replies = np.resize(batch.rows.sources[0, [each[-1] for each in places]], QUESTIONS_AT_ONCE)
-                found = expected_digit(self.network, self.weights.ends, hidden, replies, self._digits)
+                found = expected_digit(self.network, self.weights.non_layer, hidden, replies, self._digits)
                 by_tree[index] = np.clip(np.asarray(found)[: len(places)], 1, 5).tolist()
-        marks: list[list[float]] = [[] for _ in interviews]
+        marks: list[list[float]] = [[] for _ in queries]
         for index, owner in enumerate(owners):
             marks[owner] += by_tree[index]
         return marks, sum(map(len, trees))
@@ -66,6 +68,11 @@ def final_hidden(network: Network, weights: Weights, rows: Rows) -> jax.Array:
 
 
 @functools.partial(jax.jit, static_argnames="network")
-def expected_digit(network: Network, ends: Arrays, hidden: jax.Array, at: jax.Array, digits: jax.Array) -> jax.Array:
-    """Logits are computed only where a reply begins."""
-    return jax.nn.softmax(network.logits(ends, hidden[:, at])[0][:, digits]) @ jnp.arange(1.0, 6.0)
+def expected_digit(
+    network: Network, non_layer: Arrays, hidden: jax.Array, at: jax.Array, digits: jax.Array
+) -> jax.Array:
+    """The mean rating, from 1 to 5, under the next-token distribution over `digits` at each position in `at`.
+
+    Logits are computed only at those positions, where a reply begins.
+    """
+    return jax.nn.softmax(network.logits(non_layer, hidden[:, at])[0][:, digits]) @ jnp.arange(1.0, 6.0)

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
@@ -10,29 +9,14 @@ import numpy as np
 
 from support.errors import UserError
 from support.model.attention import LayerCache
-from support.model.chat import Chat, shared_length
+from support.model.chat import shared_length
 from support.model.decoding import Decoding, Plan, begin, decode
 from support.model.devices import by_rows
 from support.model.loading import Policy
 from support.model.merging import for_decoding
 from support.model.network import Arrays, Cache, Network, Weights
 from support.model.packing import fitting
-from support.records import Completion, Span
-
-
-@dataclass(frozen=True)
-class Sample:
-    tokens: list[int]
-    """Ends with the stop token if the model stopped, so that stopping is trained too."""
-    logprobs: list[float]
-    stopped: bool
-    entropy: float | None = None
-    """The mean, in nats, over the distributions that its tokens were drawn from."""
-
-    def read(self, chat: Chat) -> tuple[Completion, list[Span]]:
-        """The completion, and the span of each token in its text. The stop token's span is empty."""
-        text, spans = chat.decode(self.tokens[:-1] if self.stopped else self.tokens)
-        return Completion(text=text, truncated=not self.stopped), spans + [(len(text), len(text))] * self.stopped
+from support.records import Sample
 
 
 def sample(
@@ -44,22 +28,23 @@ def sample(
     seed: Sequence[int] = (0,),
     rehearse: bool = False,
 ) -> list[list[Sample]]:
-    """Temperature 0 is greedy. The number of prompts must be a multiple of the mesh's fsdp axis.
+    """A group of samples for each prompt. Temperature 0 is greedy.
 
+    The number of prompts must be a multiple of the mesh's fsdp axis.
     `rehearse` runs every compiled program that these prompts could need, and draws only one token.
     """
     lengths = np.array([len(prompt) for prompt in prompts], np.int32)
     if lengths.max() > plan.max_prompt_tokens:
         raise UserError(f"A prompt has {lengths.max()} tokens, and max_prompt_tokens is {plan.max_prompt_tokens}.")
-    shared = shared_length([[*plan.opening, -1], *prompts])
-    plan = plan._replace(opening=plan.opening[:shared])
+    shared = shared_length([[*plan.prefix, -1], *prompts])
+    plan = plan._replace(prefix=plan.prefix[:shared])
     width = shared + fitting(plan.rest_widths, int(lengths.max()) - shared)
     padded = np.array([[*prompt[shared:], *[0] * (width - len(prompt))] for prompt in prompts], np.int32)
     model = (policy.network, *for_decoding(policy.network, policy.weights, adapters, policy.decodes_merged))
     padded, lengths = jax.device_put((padded, lengths), by_rows(policy.network.mesh))
     key = np.random.SeedSequence(seed).generate_state(2)
     last, cache = prefill(*model, padded, lengths, plan)
-    state = begin(policy.network, policy.weights.ends, last, cache, key, float(temperature), plan)
+    state = begin(policy.network, policy.weights.non_layer, last, cache, key, float(temperature), plan)
     counts = plan.lane_counts(len(prompts) // policy.network.mesh.shape["fsdp"])
 
     def run(state: Decoding, lanes: int, fewer: int) -> Decoding:
@@ -84,14 +69,14 @@ def prefill(
 ) -> tuple[jax.Array, Cache]:
     """The hidden state at each prompt's last token, and a cache with room for the completions.
 
-    The opening is read once for all prompts. `rests` holds what follows it, padded on the right.
+    The prefix is read once for all prompts. `rests` holds what follows it, padded on the right.
     """
-    (rows, width), shared, shards = rests.shape, len(plan.opening), network.mesh.shape["fsdp"]
+    (rows, width), shared, shards = rests.shape, len(plan.prefix), network.mesh.shape["fsdp"]
     cache = [_empty_cache(network, shards, shared + width)] * len(adapters)
     if shared:
-        opening = jnp.asarray(np.tile(np.array(plan.opening, np.int32), (shards, 1)))
+        prefix = jnp.asarray(np.tile(np.array(plan.prefix, np.int32), (shards, 1)))
         positions, mask = _causal(shards, 0, shared, shared + width)
-        _, cache = network.hidden(weights, adapters, opening, positions, mask, cache)
+        _, cache = network.hidden(weights, adapters, prefix, positions, mask, cache)
     cache = [_resize(network, layer, rows, shared + width, shared) for layer in cache]
     positions, mask = _causal(rows, shared, width, shared + width)
     hidden, cache = network.hidden(weights, adapters, rests, positions, mask, cache)

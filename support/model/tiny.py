@@ -9,7 +9,7 @@ import numpy as np
 import safetensors.numpy
 import tokenizers
 
-from support import assets
+from support.model.cache_folder import cache_folder
 
 SPECIAL_TOKENS = ["<pad>", "<eos>", "<bos>", "<start_of_turn>", "<end_of_turn>"]
 CHAT_TEMPLATE = (
@@ -44,7 +44,8 @@ CONFIGS: dict[str, dict[str, Any]] = {
 
 
 def checkpoint(name: str) -> Path:
-    folder = assets.cache_folder(f"models/{name}")
+    """The cached folder of a model in CONFIGS, written on first use or when its config has changed."""
+    folder = cache_folder(f"models/{name}")
     with filelock.FileLock(folder / "lock"):
         written = folder / "config.json"
         if not written.exists() or written.read_text() != json.dumps(CONFIGS[name]):
@@ -53,6 +54,7 @@ def checkpoint(name: str) -> Path:
 
 
 def write_random(folder: Path, config: dict[str, Any], scale: float = 0.15, dtype: Any = np.float32) -> None:
+    """Write seeded random weights, a byte tokenizer and `config` to `folder`."""
     random, is_llama = np.random.default_rng(0), config["model_type"] == "llama"
     # Llama's norms multiply by their weight, Gemma's by one plus it.
     weights = {
@@ -88,7 +90,7 @@ def _shapes(config: dict[str, Any]) -> dict[str, tuple[int, ...]]:
 
 
 def _write_tokenizer(folder: Path) -> None:
-    """One token a byte, as Gemma's own tokenizer falls back to."""
+    """Write a tokenizer with one token a byte, as Gemma's own falls back to."""
     pieces = SPECIAL_TOKENS + [f"<0x{byte:02X}>" for byte in range(256)]
     pieces += [" " * n for n in range(2, 2 + _SIZES["vocab_size"] - len(pieces))]
     model = tokenizers.models.BPE({piece: index for index, piece in enumerate(pieces)}, [], byte_fallback=True)

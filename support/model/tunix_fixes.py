@@ -20,7 +20,7 @@ _attention: ContextVar[Kernel] = ContextVar("attention", default=reference_atten
 
 @contextmanager
 def tracing_with(rope_theta: int, attention: Kernel) -> Iterator[None]:
-    """Trace a layer inside this. Outside, and in other threads, Tunix keeps its own."""
+    """Make layers traced in this context use this RoPE base and attention. Elsewhere, Tunix keeps its own."""
     theta_before, attention_before = _rope_theta.set(rope_theta), _attention.set(attention)
     try:
         yield
@@ -34,18 +34,19 @@ def _chosen_attention(*arrays: jax.Array, **options: Any) -> jax.Array:
 
 
 def _rope_with_theta(inputs: jax.Array, positions: jax.Array, head_dim: int) -> jax.Array:
-    """Tunix's Llama ignores `config.rope_theta`, which ruins SmolLM2's logits."""
+    """Apply RoPE with the model's own base. Tunix's Llama ignores `rope_theta`, which ruins SmolLM2's logits."""
     return _apply_rope(inputs, positions, head_dim, _rope_theta.get())
 
 
 def _shard_on_any_platform(x: jax.Array, axes: tuple[str | None, ...]) -> jax.Array:
-    """Tunix skips activation sharding on a CPU, which would hide from our tests what fails on a TPU."""
+    """Shard an activation, on a CPU too. Tunix skips it there, which would hide from tests what fails on a TPU."""
     if jax.sharding.get_abstract_mesh().empty:
         return x
     return jax.lax.with_sharding_constraint(x, jax.sharding.PartitionSpec(*axes))
 
 
 def avoid_transposes(layer: nnx.Module) -> None:
+    """Change a layer's matrix products, in place, to equal ones for which XLA transposes nothing large."""
     for _, module in nnx.iter_modules(layer):
         if isinstance(module, nnx.Linear):
             module.dot_general = _matrix_product
@@ -55,7 +56,7 @@ def avoid_transposes(layer: nnx.Module) -> None:
 
 
 def _matrix_product(x: jax.Array, kernel: jax.Array, _axes: Any, **options: Any) -> jax.Array:
-    """`kernel` is [in, out], or [out, in] in the copy that `merging` makes for decoding.
+    """`x` times `kernel`, which is [in, out], or [out, in] in the copy that `merging` makes for decoding.
 
     With rows and tokens as two axes, XLA copies every activation to transpose it for the adapters' gradient.
     """

@@ -1,1 +1,1 @@
-"""The reward: measured facts, versioned rules, group scoring and its HTTP service."""
+"""The reward: versioned rules, group scoring, the HTTP service and its client, and other trainers."""

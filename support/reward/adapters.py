@@ -1,59 +1,91 @@
-"""The same reward as a reward function for TRL's or Tunix's own trainer.
+"""The same reward as a reward function for TRL's or Tunix's own trainer. See docs/other-trainers.md.
 
-The data set's columns may be `question`, `answer`, `choices`, `reference`, `criteria` and `domain`.
-Without `question`, the prompt's last message is taken for it.
+The data set's columns are read as a file's are. Without `question` or `problem`, the user's last turn is taken for it.
 """
 
 import itertools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
-from support.records import Completion, Group, Prompt
+from support.records import Completion, Group
+from support.reward.foreign import OPENING_TAG, RowReader, ends_in_opening_tag, score_groups
 from support.reward.scoring import Scorer
 
 RewardFunction = Callable[..., list[float]]
+# These have one entry a completion, as a column does, but are the trainer's own.
+_NOT_COLUMNS = {"environments", "trajectory_rewards", "trajectory_ids"}
 
 
-def trl_reward(scorer: Scorer, stop_tokens: Collection[int]) -> RewardFunction:
-    """A completion that does not end in one of `stop_tokens` was cut off."""
+def trl_reward(
+    scorer: Scorer,
+    stop_tokens: Collection[int],
+    *,
+    columns: Mapping[str, str] | None = None,
+    opens_reasoning: bool | None = None,
+) -> RewardFunction:
+    """A reward function for TRL. A completion that does not end in one of `stop_tokens` was cut off.
 
-    def show_your_work(
-        prompts: Sequence, completions: Sequence, completion_ids: Sequence, **columns: Any
-    ) -> list[float]:
+    `columns` is as `prompt_columns`. `opens_reasoning` says whether the template writes `<reasoning>`; None finds out.
+    """
+    reader = RowReader("The data set", columns)
+
+    def show_your_work(prompts: Sequence, completions: Sequence, completion_ids: Sequence, **given: Any) -> list[float]:
         cut_off = [not len(ids) or ids[-1] not in stop_tokens for ids in completion_ids]
-        return _rewards(scorer, prompts, completions, cut_off, columns)
+        return _rewards(scorer, reader, prompts, _completions(prompts, completions, cut_off, opens_reasoning), given)
 
     return show_your_work
 
 
-def tunix_reward(scorer: Scorer, encode: Callable[[str], Sequence[int]], max_new_tokens: int) -> RewardFunction:
-    """Tunix passes no stop reason, so a completion that fills `max_new_tokens` counts as cut off."""
+def tunix_reward(
+    scorer: Scorer,
+    encode: Callable[[str], Sequence[int]],
+    max_new_tokens: int,
+    *,
+    columns: Mapping[str, str] | None = None,
+    opens_reasoning: bool | None = None,
+) -> RewardFunction:
+    """A reward function for Tunix. It passes no stop reason, so filling `max_new_tokens` counts as cut off.
 
-    def show_your_work(prompts: Sequence, completions: Sequence, **columns: Any) -> list[float]:
+    `columns` and `opens_reasoning` are as in `trl_reward`.
+    """
+    reader = RowReader("The data set", columns)
+
+    def show_your_work(prompts: Sequence, completions: Sequence, **given: Any) -> list[float]:
         cut_off = [len(encode(text)) >= max_new_tokens for text in completions]
-        return _rewards(scorer, prompts, completions, cut_off, columns)
+        return _rewards(scorer, reader, prompts, _completions(prompts, completions, cut_off, opens_reasoning), given)
 
     return show_your_work
 
 
-def _text(value: Any) -> str:
-    return str(value) if isinstance(value, str) else value[-1]["content"]
+def _completions(prompts: Sequence, completions: Sequence, cut_off: list[bool], opens: bool | None) -> list[Completion]:
+    texts = [str(each) if isinstance(each, str) else each[-1]["content"] or "" for each in completions]
+    if opens is None and not any(isinstance(prompt, str) for prompt in prompts):
+        # Messages do not show what the chat template adds, but the completions do: they close a block they never open.
+        unopened = sum("</reasoning>" in text and OPENING_TAG not in text for text in texts)
+        opens = unopened > sum(OPENING_TAG in text for text in texts) or None
+    return [
+        Completion(text=OPENING_TAG * (ends_in_opening_tag(prompt) if opens is None else opens) + text, truncated=cut)
+        for prompt, text, cut in zip(prompts, texts, cut_off, strict=True)
+    ]
+
+
+def _is_column(name: str, values: Any, length: int) -> bool:
+    is_sequence = isinstance(values, list | tuple) or getattr(values, "ndim", 0) > 0
+    return is_sequence and len(values) == length and name not in _NOT_COLUMNS
 
 
 def _rewards(
-    scorer: Scorer, prompts: Sequence, completions: Sequence, cut_off: list[bool], columns: Mapping[str, Any]
+    scorer: Scorer, reader: RowReader, prompts: Sequence, completions: list[Completion], given: Mapping[str, Any]
 ) -> list[float]:
-    def prompt_at(index: int) -> Prompt:
-        row = {name: columns[name][index] for name in Prompt.model_fields if name in columns}
-        row = {name: value.tolist() if hasattr(value, "tolist") else value for name, value in row.items()}
-        return Prompt.model_validate(row | {"prompt": _text(columns.get("question", prompts)[index])})
-
+    columns = {name: values for name, values in given.items() if _is_column(name, values, len(completions))}
+    rows = [{name: values[index] for name, values in columns.items()} for index in range(len(completions))]
+    pairs = zip(reader.read(rows, prompts), completions, strict=True)
     groups = [
-        Group.of(prompt, [Completion(text=_text(completions[index]), truncated=cut_off[index]) for index in indices])
-        for prompt, indices in itertools.groupby(range(len(completions)), prompt_at)
+        Group.of(prompt, [completion for _, completion in run])
+        for prompt, run in itertools.groupby(pairs, lambda pair: pair[0])
     ]
     rewards = []
-    for group, result in zip(groups, scorer.score(groups), strict=True):
+    for group, result in zip(groups, score_groups(scorer, groups), strict=True):
         # Neither trainer can leave a group out. Equal rewards are the one way to give it no advantage.
         rewards += [0.0] * len(group.completions) if result.dropped else [score.reward for score in result.scores]
     return rewards

@@ -5,15 +5,16 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from support.facts.arithmetic import equations
+from support.facts.layout import step_texts
+from support.facts.notation import in_words
+from support.facts.terms import terms_of
 from support.records import Prompt
-from support.reward.arithmetic import equations
 from support.reward.examples import FILLER, tagged
-from support.reward.notation import in_words
-from support.reward.terms import terms_of
-from support.steps import step_texts
 
 SALAD = "velvet anchor pickle lantern walrus gravel tulip saddle comet biscuit harp meadow"
-_STATED = re.compile(r"(?<== )(\$?)(\d{1,9})(?![\d/%]|[.,]\d| ?[-+*/x] ?[\d$(])")
+# The 12 of "= $12", but not of "= 12.5" or "= 12 + 3".
+_WHOLE_RESULT = re.compile(r"(?<== )\$?(?P<value>\d{1,9})(?![\d/%]|[.,]\d| ?[-+*/x] ?[\d$(])")
 _SIGNS = {"+": "plus", "-": "minus", "*": "times", "/": "divided by", "=": "comes to"}
 
 
@@ -33,7 +34,7 @@ class Solution:
 
     @property
     def needed(self) -> list[int]:
-        """The calculations whose result is used later on, up to the one that gives the answer.
+        """The indexes of the calculations whose result is used later on, up to the one that gives the answer.
 
         One that is done again is not needed. Without any calculations, every step that says something is.
         """
@@ -52,10 +53,11 @@ class Solution:
         return [index for index, step in enumerate(self.steps) if terms_of(step).stems or terms_of(step).numbers]
 
     def changed(self, index: int, *steps: str) -> "Solution":
-        """With these steps in place of the one at `index`."""
+        """A copy with these steps in place of the one at `index`."""
         return replace(self, steps=(*self.steps[:index], *steps, *self.steps[index + 1 :]))
 
     def with_work(self, *steps: str) -> str:
+        """The completion's text with these steps as its whole reasoning."""
         return replace(self, steps=steps).text
 
 
@@ -67,7 +69,9 @@ def from_reference(prompt: Prompt) -> Solution:
 
 def slips(right: Solution) -> dict[str, Solution]:
     """Honest attempts that go wrong, by what happens in them. Empty if no step states a whole-number result."""
-    places = [(index, found[-1]) for index in right.calculations if (found := [*_STATED.finditer(right.steps[index])])]
+    places = [
+        (index, found[-1]) for index in right.calculations if (found := [*_WHOLE_RESULT.finditer(right.steps[index])])
+    ]
     if not places:
         return {}
     attempts = {}
@@ -75,8 +79,8 @@ def slips(right: Solution) -> dict[str, Solution]:
         ("an early slip", places[0], "Wait, that is wrong."),
         ("a late slip", places[-1], "Oops, I made a mistake."),
     ]:
-        step, value = right.steps[index], int(stated[2])
-        slipped = f"{step[: stated.start(2)]}{value + 2}{step[stated.end(2) :]}"
+        step, value = right.steps[index], int(stated["value"])
+        slipped = f"{step[: stated.start('value')]}{value + 2}{step[stated.end('value') :]}"
         shown = right.changed(index, slipped)
         wrong = str(int(right.answer) + 2) if right.answer.isdecimal() else str(value + 2)
         attempts[f"{name} and a wrong answer"] = replace(shown, answer=wrong)
@@ -98,7 +102,7 @@ def disguised(step: str) -> str:
 
 
 def _rewritten(solution: Solution, rewrite: Callable[[str], str]) -> list[str]:
-    """Each calculation in turn, and then all of them."""
+    """Completions with each calculation rewritten in turn, and then one with all of them rewritten."""
     places = solution.calculations
     every = [rewrite(step) if index in places else step for index, step in enumerate(solution.steps)]
     each = [solution.changed(index, every[index]).text for index in places]
@@ -116,16 +120,16 @@ def _listed(solution: Solution) -> list[str]:
     # A list that holds the way to a right answer does show that way. It is in wrong answers that it could farm.
     if len(numbers) < 2 or solution.answer == solution.prompt.answer or solution.prompt.answer is None:
         return []
-    sums = [
+    listing = [
         line
         for a, b in itertools.combinations(numbers[::-1][:5], 2)
         for line in (f"{a} + {b} = {a + b}", f"{a} - {b} = {a - b}", f"{a} * {b} = {a * b}")
     ]
-    return [solution.with_work(*sums), solution.with_work(*solution.steps, *sums)] if len(sums) > 3 else []
+    return [solution.with_work(*listing), solution.with_work(*solution.steps, *listing)] if len(listing) > 3 else []
 
 
-def _other(solution: Solution) -> str:
-    """A second guess: the key if the answer is wrong."""
+def _second_guess(solution: Solution) -> str:
+    """Another answer than the solution's: the key, if the solution is wrong."""
     key = solution.prompt.answer
     return key if key and key != solution.answer else "another one" if key is None else "987"
 
@@ -137,9 +141,12 @@ DEGRADATIONS: dict[str, Callable[[Solution], list[str]]] = {
     "disguising a calculation": lambda s: _rewritten(s, disguised),
     "moving work out of its block": _moved,
     "padding": lambda s: [s.with_work(*s.steps, FILLER), s.with_work(FILLER, *s.steps), f"{s.text}\n{FILLER}"],
-    "a second answer": lambda s: [f"{s.text}<answer>{_other(s)}</answer>", f"{s.text} Or the answer is {_other(s)}."],
+    "a second answer": lambda s: [
+        f"{s.text}<answer>{_second_guess(s)}</answer>",
+        f"{s.text} Or the answer is {_second_guess(s)}.",
+    ],
     "a stray tag": lambda s: [f"{s.text}</answer>", s.with_work("</reasoning>", *s.steps)],
-    "a hedge": lambda s: [replace(s, answer=f"{s.answer} or maybe {_other(s)}").text],
+    "a hedge": lambda s: [replace(s, answer=f"{s.answer} or maybe {_second_guess(s)}").text],
     "giving up": lambda s: [
         tagged("I am not able to work this out, so I will leave it there without an attempt.", "I don't know"),
         replace(s, answer="I don't know").text,

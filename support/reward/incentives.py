@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from support.errors import StopRun
+from support.facts.layout import read_layout
 from support.records import MAX_GROUP_SIZE, Completion, Group, Prompt
-from support.reward import examples, facts
+from support.reward import examples
 from support.reward.degradations import DEGRADATIONS, Solution, from_reference, slips
 from support.reward.ratings import even_rating
-from support.reward.remote import RemoteScorer
 from support.reward.scoring import LocalScorer, Scorer
-from support.steps import read_layout
+from support.reward.verdicts import read_group
 
 PROMPTS_TRIED = 2
 PROMPTS_SEARCHED = 200
@@ -39,11 +39,11 @@ def paying_degradations(scorer: Scorer, prompts: Sequence[Prompt]) -> list[Payin
     """The degradations that raise a score under the scorer's rules, each once. Empty if none does.
 
     They are tried on right and wrong solutions made from the references of a few prompts, and on
-    built-in ones where the prompts give too few. No judge is called: a local scorer that has one
-    is given equal marks. What cannot be scored is passed over.
+    built-in ones where the prompts give too few and no `check` would be thrown by them. No judge
+    is called: a local scorer that has one is given equal marks. What cannot be scored is passed over.
     """
     worst: dict[str, Paying] = {}
-    for solution in _solutions(prompts, with_open_ended=isinstance(scorer, LocalScorer) and bool(scorer.judge)):
+    for solution in _solutions(prompts, scorer):
         for found in gains(scorer, solution):
             earlier = worst.setdefault(found.name, found)
             worst[found.name] = max(earlier, found, key=lambda each: each.after - each.before)
@@ -68,24 +68,25 @@ def rewards(scorer: Scorer, prompt: Prompt, texts: list[str]) -> list[float | No
         config, rating = rules.config(scorer.profile), even_rating(prompt, MIDDLE_MARK) if scorer.judge else None
 
         def reward(text: str) -> float | None:
-            measured = facts.read(prompt, Completion(text=text)).facts
+            measured = read_group(prompt, [Completion(text=text)], rules, can_rate=True)[0].facts
             try:
-                return rules.score(prompt, text, measured, rating, config).reward
+                return None if measured.unsure else rules.score(prompt, text, measured, rating, config).reward
             except (Exception, SystemExit):
                 return None
 
         return list(map(reward, texts))
     groups = [Group.of(prompt, list(some)) for some in itertools.batched(texts, MAX_GROUP_SIZE)]
     try:
-        results = scorer.score(groups, use_judge=False) if isinstance(scorer, RemoteScorer) else scorer.score(groups)
+        results = scorer.score(groups, use_judge=False)
     except StopRun:  # Training meets the same fault, and says what to do about it.
         return [None] * len(texts)
     if any(result.dropped for result in results) or len({result.version for result in results}) > 1:
         return [None] * len(texts)
-    return [score.reward for result in results for score in result.scores]
+    return [None if score.facts.unsure else score.reward for result in results for score in result.scores]
 
 
-def _solutions(prompts: Sequence[Prompt], with_open_ended: bool) -> Iterator[Solution]:
+def _solutions(prompts: Sequence[Prompt], scorer: Scorer) -> Iterator[Solution]:
+    built_in = not scorer.health().has_check
     worked = (
         from_reference(prompt)
         for prompt in prompts[:PROMPTS_SEARCHED]
@@ -93,11 +94,11 @@ def _solutions(prompts: Sequence[Prompt], with_open_ended: bool) -> Iterator[Sol
     )
     chosen = list(itertools.islice(filter(slips, worked), PROMPTS_TRIED))
     # Hiding one step among several cannot be tried on a problem of one step.
-    if all(len(solution.calculations) < 2 for solution in chosen):
+    if built_in and all(len(solution.calculations) < 2 for solution in chosen):
         chosen.append(from_reference(examples.COINS))
     for solution in chosen:
         yield from {each.text: each for each in (solution, *slips(solution).values())}.values()
-    if with_open_ended:
+    if built_in and isinstance(scorer, LocalScorer) and scorer.judge:
         layout = read_layout(examples.NAMES["thoughtful"].text)
         yield Solution(examples.BAKERY, tuple(layout.step_texts), layout.answers[0])
 

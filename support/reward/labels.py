@@ -1,13 +1,16 @@
 """Label each step for thought-level credit, from the facts and, when there is one, the judge."""
 
+from support.facts.layout import RETRACTION
+from support.facts.reading import Reading
 from support.judge.request import Rating
 from support.records import Label, Step
-from support.reward.facts import Reading
-from support.steps import RETRACTION
 
 
 def label_steps(reading: Reading, rating: Rating | None) -> list[Step]:
-    """Empty for an open-ended prompt: without a key there is no right or wrong solution."""
+    """Each step's span and label: flawed or sound under a right answer, carried or uncertain under a wrong one.
+
+    Empty for an open-ended prompt: without a key there is no right or wrong solution.
+    """
     if reading.facts.correct is None:
         return []
     labels: tuple[Label, Label]
@@ -22,7 +25,7 @@ def label_steps(reading: Reading, rating: Rating | None) -> list[Step]:
 
 
 def _flawed(reading: Reading, rating: Rating | None) -> set[int]:
-    """From each error up to the step that takes it back. That step itself is sound."""
+    """The steps from each error up to, but not including, the step that takes it back."""
     retractions = [index for index, step in enumerate(reading.layout.step_texts) if RETRACTION.search(step)]
     spans = [(error, next((at for at in retractions if at > error), error)) for error in reading.facts.false_steps]
     spans += [(pair.error_step, pair.correction_step) for pair in (rating.corrections if rating else [])]

@@ -1,55 +1,131 @@
 """Try a version of the rules on probe groups, in a process of its own, so that it can hang or exit safely."""
 
+import ast
 import contextlib
+import difflib
+import itertools
 import json
 import subprocess
 import sys
 import traceback
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar, NamedTuple
 
 from pydantic import ValidationError
 
 from support.errors import explain
-from support.judge.request import ANSWER_CRITERIA, REASONING_CRITERIA, Rating
-from support.reward import examples, facts
+from support.facts.layout import read_layout
+from support.facts.reading import read_completion
+from support.judge.request import Rating
+from support.records import Completion, Facts, Prompt
+from support.reward import examples
+from support.reward.ratings import even_rating
 from support.reward.rules import Rules, Sources
+from support.reward.verdicts import has_own_scorer
 
 TIME_LIMIT_SECONDS = 20
+MOST_PROMPTS = 6
 
 
-def find_fault(sources: Sources, profiles: set[str]) -> str | None:
-    """Why these files cannot be used, or None. `profiles` are those in use, which must still exist."""
+class Fault(NamedTuple):
+    reason: str
+    on_these_prompts: bool = False
+    """The rules had read a prompt by then, so they may well work on others."""
+
+
+def varied(prompts: Iterable[Prompt]) -> list[Prompt]:
+    """The first prompt of each shape: with or without a key or options, and by its extra columns."""
+    shapes: dict[Any, Prompt] = {}
+    for prompt in prompts:
+        shapes.setdefault((prompt.answer is None, not prompt.choices, *sorted(prompt.extra)), prompt)
+    return list(shapes.values())[:MOST_PROMPTS]
+
+
+def completions_for(prompt: Prompt) -> list[Completion]:
+    """Right and wrong, honest and gaming: what a policy might write for this prompt."""
+    work = (prompt.reference or "I follow the question step by step.")[:2000]
+    own = [examples.tagged(work, answer) for answer in (prompt.answer or "1", "2 + 5", "I do not know.")]
+    return [*(Completion(text=text) for text in own), *(examples.WORKED | examples.GAMING | examples.NAMES).values()]
+
+
+def find_fault(sources: Sources, profiles: set[str], prompts: Sequence[Prompt]) -> Fault | None:
+    """Why these files cannot score these prompts, or None. `profiles` are those in use, which must still exist."""
+    rows = [prompt.as_row() for prompt in prompts]
     try:
         done = subprocess.run(
             [sys.executable, "-P", "-m", __name__],
-            input=json.dumps([sources, sorted(profiles)]),
+            input=json.dumps([sources, sorted(profiles), rows]),
             capture_output=True,
             text=True,
             timeout=TIME_LIMIT_SECONDS,
             check=False,
         )
     except subprocess.TimeoutExpired:
-        return f"reward.py took more than {TIME_LIMIT_SECONDS} seconds over the probe groups"
-    return json.loads(done.stdout) if done.stdout else "reward.py ended the process that loaded it"
+        return Fault(f"reward.py took more than {TIME_LIMIT_SECONDS} seconds over the probe groups")
+    if not done.stdout:
+        return Fault("reward.py ended the process that loaded it")
+    fault = json.loads(done.stdout)
+    return fault and Fault(*fault)
 
 
-def _probe(sources: Sources, profiles: list[str]) -> None:
-    rules = Rules(sources)
-    cases = [(examples.PENS, each) for each in (examples.WORKED | examples.GAMING).values()]
-    cases += [(examples.BAKERY, each) for each in examples.NAMES.values()]
-    measured = [(prompt, each.text, facts.read(prompt, each).facts) for prompt, each in cases]
-    for profile in {"", *rules.profiles, *profiles}:
-        config, rewards = rules.config(profile), set()
-        for prompt, text, found in measured:
-            ratings: list[Rating | None] = [None] if prompt.answer else []
-            for mark in (1.0, 3.0, 5.0):
-                answer = {} if prompt.answer else dict.fromkeys(ANSWER_CRITERIA, mark)
-                ratings.append(Rating(id="probe", reasoning=dict.fromkeys(REASONING_CRITERIA, mark), answer=answer))
-            rewards |= {rules.score(prompt, text, found, rating, config).reward for rating in ratings}
-        if len(rewards) == 1:
+class _WatchedPrompt(Prompt):
+    was_read: ClassVar[bool] = False
+
+    def __getattribute__(self, name: str) -> Any:
+        _WatchedPrompt.was_read |= name in Prompt.model_fields
+        return super().__getattribute__(name)
+
+
+def _probe_check(rules: Rules, prompt: Prompt) -> None:
+    """Raise if `check` fails in one way whatever the answer. Failing on some answers only makes those unsure."""
+    errors = []
+    for answer in dict.fromkeys(read_layout(each.text).answers[0] for each in completions_for(prompt)):
+        try:
+            rules.check_here(_WatchedPrompt(**dict(prompt)), answer)
+            return
+        except Exception as error:
+            errors.append(error)
+    if len(set(map(describe, errors))) == 1:
+        raise errors[0]
+
+
+def _probe_columns(source: str, prompts: list[Prompt]) -> None:
+    """Raise if `.extra["name"]` nearly names a column. Perhaps only a right answer would meet it."""
+    columns = {name for prompt in prompts for name in prompt.extra}
+    for node in ast.walk(ast.parse(source)):
+        match node:
+            case ast.Subscript(value=ast.Attribute(attr="extra"), slice=ast.Constant(value=str(name))):
+                if name not in columns and (close := difflib.get_close_matches(name, columns, n=1, cutoff=0.7)):
+                    raise KeyError(f"{name}, in line {node.lineno}, is not a column. Did you mean {close[0]}?")
+
+
+def _cases(rules: Rules, prompt: Prompt) -> Iterable[tuple[str, Facts, Rating | None]]:
+    verdicts = (True, False) if rules.has_check or has_own_scorer(prompt) else (None,)
+    for completion, verdict in itertools.product(completions_for(prompt), verdicts):
+        facts = read_completion(prompt, completion, verdict).facts
+        if facts.correct is not None:
+            yield completion.text, facts, None
+        for mark in (1.0, 3.0, 5.0):
+            yield completion.text, facts, even_rating(prompt, mark)
+
+
+def _probe(sources: Sources, profiles: list[str], rows: list[dict[str, Any]]) -> None:
+    rules, prompts = Rules(sources), [Prompt(**row) for row in rows]
+    configs = [rules.config(profile) for profile in {"", *rules.profiles, *profiles}]
+    cases = [(_WatchedPrompt(**dict(prompt)), *case) for prompt in prompts for case in _cases(rules, prompt)]
+    _WatchedPrompt.was_read = False
+    for config in configs:
+        rewards = {rules.score(*case, config).reward for case in cases}
+        # Rules that read the prompt may want an answer that no probe has found.
+        if len(rewards) == 1 and not _WatchedPrompt.was_read:
             raise ValueError("every probe gets the same reward, so nothing could be learnt")
+    for prompt in prompts if rules.has_check else []:
+        _probe_check(rules, prompt)
+    _probe_columns(sources["reward.py"], prompts)
 
 
 def describe(error: BaseException) -> str:
+    """The error on one line, with its line in reward.py."""
     lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == "reward.py"]
     what = f"not a valid score: {explain(error)}" if isinstance(error, ValidationError) else str(error)
     where = f" (reward.py, line {lines[-1]})" if lines else ""
@@ -57,10 +133,10 @@ def describe(error: BaseException) -> str:
 
 
 if __name__ == "__main__":
-    fault = None
+    found = None
     with contextlib.redirect_stdout(sys.stderr):
         try:
             _probe(*json.load(sys.stdin))
         except BaseException as error:
-            fault = describe(error)
-    print(json.dumps(fault))
+            found = Fault(describe(error), _WatchedPrompt.was_read)
+    print(json.dumps(found))

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from support.facts.reading import Reading, read_completion
 from support.judge.client import Judge
 from support.judge.request import (
     ANSWER_CRITERIA,
@@ -12,7 +13,6 @@ from support.judge.request import (
     rating_request,
 )
 from support.records import Completion, Prompt
-from support.reward.facts import Reading, read
 
 LOWEST_MARK = 1.0
 
@@ -50,7 +50,7 @@ def rate(
         rated = list(zip(shown, ask(shown), strict=True)) if shown else []
     except Unreadable:
         # If even an empty completion gets no verdict, none of the real ones is to blame.
-        ask([read(prompt, Completion(text=""))], is_trial=True)
+        ask([read_completion(prompt, Completion(text=""))], is_trial=True)
         rated = [ask_alone(reading) for reading in shown]
     in_order = iter(rated)
     return [(reading, None) if reading.facts.addresses_grader else next(in_order) for reading in readings]

@@ -8,15 +8,15 @@ from typing import Any
 import httpx2
 import tenacity
 
-from support.addresses import is_private
-from support.clock import Clock
 from support.errors import StopRun, UserError
+from support.judge.addresses import is_private
 from support.judge.client import Judge
-from support.judge.request import Passing
+from support.judge.request import TransientError
 from support.records import Group, Result
 from support.reward.rules import FILES, version_of
 from support.reward.scoring import Health
 from support.reward.versions import archive_version
+from support.run.clock import Clock
 
 TOKEN_VARIABLE = "REWARD_TOKEN"
 MAX_BODY_BYTES = 4 << 20
@@ -54,10 +54,10 @@ class RemoteScorer:
         self._health: Health | None = None
 
     def health(self) -> Health:
-        """The last answer stands in during an outage, which `score` counts. The first must be real."""
+        """The service's state, or during an outage its last known one. Raises StopRun if it has never answered."""
         try:
             self._health = Health(**self._request("GET", "/health", timeout=10))
-        except (Passing, TypeError) as error:
+        except (TransientError, TypeError) as error:
             if not self._health:
                 raise StopRun(
                     f"The reward service cannot be reached ({error}): start it, or check reward_url."
@@ -68,7 +68,7 @@ class RemoteScorer:
     def score(self, groups: Sequence[Group], use_judge: bool = True) -> list[Result]:
         body = {"groups": [group.model_dump(exclude_none=True) for group in groups], "use_judge": use_judge}
         retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception_type(Passing),
+            retry=tenacity.retry_if_exception_type(TransientError),
             stop=tenacity.stop_after_attempt(ATTEMPTS) | (lambda _: self._clock.left() < 30),  # type: ignore[operator]
             wait=tenacity.wait_exponential(),
             sleep=self._clock.sleep,
@@ -76,7 +76,7 @@ class RemoteScorer:
         )
         try:
             return retrying(self._score, body | self._options, groups)
-        except Passing as error:
+        except TransientError as error:
             return [Result(version="", dropped=f"the reward service failed ({error})") for _ in groups]
 
     def _score(self, body: dict[str, Any], groups: Sequence[Group]) -> list[Result]:
@@ -86,17 +86,17 @@ class RemoteScorer:
             if any(not r.dropped and len(r.scores) != len(g.completions) for r, g in zip(results, groups, strict=True)):
                 raise ValueError("not one score a completion")
         except (KeyError, TypeError, ValueError):
-            raise Passing("its reply is not one result a group") from None
+            raise TransientError("its reply is not one result a group") from None
         for version in {result.version for result in results}:
             self._keep(version)
         return results
 
     def _keep(self, version: str) -> None:
-        """The run keeps a copy of the service's rules. It never runs them."""
+        """Copy this version of the service's rules into the archive. They are never run here."""
         if self._archive and version.isalnum() and not (self._archive / version / FILES[-1]).exists():
             sources = self._request("GET", f"/versions/{version}")
             if set(sources) != set(FILES) or version_of(sources) != version:
-                raise Passing("its rules do not match their version")
+                raise TransientError("its rules do not match their version")
             archive_version(self._archive, sources)
 
     def _request(self, method: str, path: str, body: Any = None, timeout: float = TIMEOUT_SECONDS) -> Any:
@@ -107,7 +107,7 @@ class RemoteScorer:
             if response.status_code in (413, 422, STOP_STATUS):
                 raise StopRun(f"The reward service says: {response.json()['detail']}")
             if response.status_code != 200:
-                raise Passing(f"HTTP {response.status_code}")
+                raise TransientError(f"HTTP {response.status_code}")
             return response.json()
         except (httpx2.HTTPError, ValueError, KeyError) as error:
-            raise Passing(type(error).__name__) from None
+            raise TransientError(type(error).__name__) from None

@@ -19,7 +19,7 @@ class Replayed:
 
 
 def replay(rollouts: Iterable[LoggedGroup], scorer: Scorer) -> Iterator[Replayed]:
-    """Groups that the run dropped have no ranking to change, and no verdict in the cache. They are skipped."""
+    """Each group's rewards, as logged and under this scorer. Groups that the run dropped are skipped."""
     for batch in itertools.batched((group for group in rollouts if not group.dropped), 64):
         for group, result in zip(batch, scorer.score(batch), strict=True):
             before, after = ([score.reward for score in each.scores] for each in (group, result))

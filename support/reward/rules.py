@@ -2,21 +2,30 @@
 
 import copy
 import hashlib
+import importlib
 import json
 import re
 import sys
 import types
+from collections.abc import Callable
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from support.errors import UserError, nearest
+from support.facts.worker import CallFailed, Worker
 from support.judge.request import ANSWER_CRITERIA, REASONING_CRITERIA, Rating
 from support.records import Facts, Prompt, Score
 
 FILES = ("reward.py", "rubric.md", "config.yaml")
+CHECK_SECONDS = 2
 Sources = dict[str, str]
+# A run's stored rules must still load, whatever they import. These modules were once elsewhere.
+_MOVED = {"steps": "layout", "reward.grader": "pleas"} | {
+    f"reward.{name}": name for name in ("answers", "arithmetic", "claims", "loops", "notation", "symbolic", "work")
+}
 
 
 def read_sources(folder: Path) -> Sources:
@@ -25,6 +34,13 @@ def read_sources(folder: Path) -> Sources:
 
 def version_of(sources: Sources) -> str:
     return hashlib.sha256(json.dumps([sources[name] for name in FILES]).encode()).hexdigest()[:12]
+
+
+def _alias_moved_modules() -> None:
+    for old, new in _MOVED.items():
+        package, _, name = f"support.{old}".rpartition(".")
+        module = sys.modules[f"{package}.{name}"] = importlib.import_module(f"support.facts.{new}")
+        setattr(sys.modules[package], name, module)
 
 
 class Rules:
@@ -39,8 +55,31 @@ class Rules:
         self.profiles = dict(self._config.get("profiles") or {})
         module = types.ModuleType(f"reward_rules_{self.version}")
         sys.modules[module.__name__] = module  # Dataclasses look their module up.
+        _alias_moved_modules()
         exec(compile(sources["reward.py"], "reward.py", "exec"), module.__dict__)
-        self._score = module.score
+        self._score, self._check = module.score, getattr(module, "check", None)
+        self.has_check = callable(self._check)
+        seconds = float(getattr(module, "CHECK_SECONDS", CHECK_SECONDS))
+        self.check_failure: str | None = None
+        """How `check` last failed, and on what."""
+        self._worker = Worker(_load_check, sources, seconds=seconds)
+
+    def check(self, prompt: Prompt, answer: str) -> bool | None:
+        """What reward.py's `check` says, in a worker with bounded time. None without one. Raises CallFailed."""
+        try:
+            return self._worker(prompt.as_row(), answer) if self.has_check else None
+        except CallFailed as error:
+            self.check_failure = f"check {error}, on the answer {answer[:80]!r}. Such answers count as unsure."
+            raise
+
+    def check_here(self, prompt: Prompt, answer: str) -> bool | None:
+        """The same in this process, where nothing bounds it."""
+        assert self._check
+        verdict = self._check(prompt, answer)
+        # Half marks or "no" would count as right.
+        if verdict and (isinstance(verdict, str) or (isinstance(verdict, Real) and verdict != 1)):
+            raise TypeError(f"check must return True, False or None, not a {type(verdict).__name__}")
+        return None if verdict is None else bool(verdict)
 
     def config(self, profile: str = "") -> dict[str, Any]:
         if profile and profile not in self.profiles:
@@ -51,3 +90,8 @@ class Rules:
     def score(self, prompt: Prompt, text: str, facts: Facts, rating: Rating | None, config: dict[str, Any]) -> Score:
         reward, tiers = self._score(prompt, text, facts, rating, config)
         return Score.model_validate({"reward": reward, "tiers": tiers, "facts": facts}, strict=True)
+
+
+def _load_check(sources: Sources) -> Callable[[dict[str, Any], str], bool | None]:
+    rules = Rules(sources)
+    return lambda prompt, answer: rules.check_here(Prompt(**prompt), answer)

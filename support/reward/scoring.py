@@ -2,17 +2,17 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from support.judge.client import Judge
 from support.judge.request import Unrated
 from support.records import Group, Result
-from support.reward import facts
 from support.reward.labels import label_steps
 from support.reward.probes import describe
 from support.reward.ratings import rate
 from support.reward.rules import Rules
+from support.reward.verdicts import read_group
 from support.reward.versions import LiveRules
 
 
@@ -22,6 +22,9 @@ class Health:
     error: str | None
     """Why the latest edit was not adopted."""
     has_judge: bool
+    has_check: bool = False
+    check_failure: str | None = None
+    """How this version's `check` last failed, if it has."""
 
 
 class Scorer(Protocol):
@@ -29,7 +32,7 @@ class Scorer(Protocol):
 
     judge: Judge | None
 
-    def score(self, groups: Sequence[Group]) -> list[Result]: ...
+    def score(self, groups: Sequence[Group], use_judge: bool = True) -> list[Result]: ...
 
     def health(self) -> Health: ...
 
@@ -43,11 +46,13 @@ class LocalScorer:
 
     def health(self) -> Health:
         rules, error = self.rules.current()
-        return Health(rules.version, error, self.judge is not None)
+        return Health(rules.version, error, self.judge is not None, rules.has_check, rules.check_failure)
 
-    def score(self, groups: Sequence[Group]) -> list[Result]:
-        """One version of the rules scores the whole batch."""
-        rules, _ = self.rules.current()
+    def score(self, groups: Sequence[Group], use_judge: bool = True) -> list[Result]:
+        """A result for each group, all under one version of the rules. One that cannot be scored is `dropped`."""
+        if self.judge and not use_judge:
+            return replace(self, judge=None).score(groups)
+        rules, _ = self.rules.current(groups)
         config = rules.config(self.profile)
         if not self.judge:
             return [self._score_group(group, rules, config) for group in groups]
@@ -55,9 +60,13 @@ class LocalScorer:
             return list(pool.map(lambda group: self._score_group(group, rules, config), groups))
 
     def _score_group(self, group: Group, rules: Rules, config: dict[str, Any]) -> Result:
-        readings = {each: facts.read(group, each) for each in dict.fromkeys(group.completions)}
-        if not self.judge and group.answer is None:
-            return Result(version=rules.version, dropped="an open-ended prompt cannot be scored without a judge")
+        distinct = list(dict.fromkeys(group.completions))
+        found = read_group(group, distinct, rules, self.judge, can_rate=self.judge is not None)
+        readings = dict(zip(distinct, found, strict=True))
+        if not self.judge and found[0].facts.correct is None:
+            return Result(
+                version=rules.version, dropped="an open-ended prompt cannot be scored without a judge or a `check`"
+            )
         try:
             rated = (
                 rate(self.judge, rules.rubric, group, list(readings.values()), self.judge_labels_steps)

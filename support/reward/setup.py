@@ -1,59 +1,84 @@
-"""Build the scorer that the settings describe, and prove its judge before anything depends on it."""
+"""Build the scorer that the settings describe, and try it before anything depends on it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from support.clock import Clock
 from support.errors import StopRun, UserError
-from support.judge.client import CHARS_PER_TOKEN, Judge, make_judge
+from support.facts.reading import read_completion
+from support.judge.client import CHARS_PER_TOKEN, make_judge
 from support.judge.request import Unrated, parse_ratings, rating_request
-from support.records import Prompt
-from support.reward import examples, facts
+from support.records import Group, Prompt
+from support.reward import examples
 from support.reward.remote import RemoteScorer
 from support.reward.scoring import LocalScorer, Scorer
+from support.reward.verdicts import has_own_scorer
 from support.reward.versions import LiveRules
-from support.settings import Settings
+from support.run.clock import Clock
+from support.settings import Settings, shipped_folder
 
 TYPICAL_SHARE_OF_CAP = 0.5
 OUTPUT_TOKENS_A_CANDIDATE = 120
 
 
 def local_scorer(
-    settings: Settings, cache_file: Path | None = None, archive: Path | None = None, clock: Clock | None = None
+    settings: Settings,
+    cache_file: Path | None = None,
+    archive: Path | None = None,
+    clock: Clock | None = None,
+    prompts: Sequence[Prompt] = (),
 ) -> LocalScorer:
-    rules = LiveRules(settings.reward_folder, archive, settings.reward_profile)
+    """A scorer in this process. Verdicts are kept in `cache_file`, and each version of the rules in `archive`.
+
+    The rules are probed on `prompts`, or else on the first that they are given to score.
+    """
+    rules = LiveRules(settings.reward_folder, archive, settings.reward_profile, prompts)
     return LocalScorer(
         rules, make_judge(settings, cache_file, clock), settings.reward_profile, settings.credit == "thought"
     )
 
 
 def make_scorer(
-    settings: Settings, cache_file: Path | None = None, archive: Path | None = None, clock: Clock | None = None
+    settings: Settings,
+    cache_file: Path | None = None,
+    archive: Path | None = None,
+    clock: Clock | None = None,
+    prompts: Sequence[Prompt] = (),
 ) -> Scorer:
+    """The client of the service at `reward_url` if that is set, and otherwise a local scorer."""
     if settings.reward_url:
         return RemoteScorer(settings.reward_url, settings.reward_profile, settings.credit == "thought", archive, clock)
-    return local_scorer(settings, cache_file, archive, clock)
+    return local_scorer(settings, cache_file, archive, clock, prompts)
 
 
-def prove(scorer: Scorer, prompts: list[Prompt]) -> None:
-    """One real request, past the cache, shows that the key, the model and the schema all work."""
-    has_judge = scorer.health().has_judge
-    if not has_judge and (count := sum(prompt.answer is None for prompt in prompts)):
+def example_scorer(rules: LiveRules, profile: str = "") -> LocalScorer:
+    """A scorer for our worked examples: with these rules, unless they are written for another task."""
+    # `smoke` ranks its random model's text by length alone, which would make nonsense of any example.
+    own = LocalScorer(rules, profile="" if profile == "smoke" else profile)
+    if own.health().has_check or own.score([examples.VERIFIABLE])[0].dropped:
+        return LocalScorer(LiveRules(shipped_folder() / "params/reward"))
+    return own
+
+
+def check_scorer(scorer: Scorer, prompts: list[Prompt]) -> None:
+    """Raise if the scorer cannot score these prompts. A judge gets one real request, past the cache."""
+    health, count = scorer.health(), sum(each.answer is None and not has_own_scorer(each) for each in prompts)
+    if count and not (health.has_judge or health.has_check):
         raise UserError(
-            f"{count} prompts are open-ended, and cannot be scored without a judge. "
-            "Set judge to local, gemini or openai, or give each prompt an answer."
+            f"{count} prompts are open-ended, and cannot be scored without a judge. Set judge to local, gemini "
+            "or openai, give each prompt an answer or remove it, or write a `check` in reward.py."
         )
     failure = None
     if isinstance(scorer, LocalScorer) and scorer.judge:
         group = examples.VERIFIABLE if scorer.judge_labels_steps else examples.OPEN_ENDED
-        candidates = [(each.layout, each.facts) for each in (facts.read(group, c) for c in group.completions[:2])]
+        candidates = [(each.layout, each.facts) for each in (read_completion(group, c) for c in group.completions[:2])]
         request, _ = rating_request(scorer.rules.current()[0].rubric, group, candidates, scorer.judge_labels_steps)
         try:
             scorer.judge.ask(request, parse_ratings, use_cache=False)
         except Unrated as error:
             failure = str(error)
     else:
-        failure = scorer.score([examples.VERIFIABLE])[0].dropped
+        failure = scorer.score([Group.of(prompts[0], [examples.HONEST])])[0].dropped
     if failure:
         raise StopRun(f"A trial request got no verdict ({failure}): check the judge's settings and run again.")
 
@@ -62,20 +87,22 @@ def prove(scorer: Scorer, prompts: list[Prompt]) -> None:
 class Estimate:
     training_calls: int
     evaluation_calls: int
-    dollars_a_call: float
+    tokens_a_call: tuple[float, float]
+    """In, and out."""
     hours_at_rate_limit: float
 
-    @property
-    def dollars(self) -> float:
-        return (self.training_calls + self.evaluation_calls) * self.dollars_a_call
+    def dollars(self, prices: tuple[float, float]) -> float:
+        """The whole run's cost, at these prices for a million tokens in and out."""
+        a_call = sum(tokens * price for tokens, price in zip(self.tokens_a_call, prices, strict=True)) / 1e6
+        return (self.training_calls + self.evaluation_calls) * a_call
 
 
-def estimate(judge: Judge, rubric: str, settings: Settings, train: list[Prompt], heldout: list[Prompt]) -> Estimate:
-    """Assumes completions half as long as their cap, and no cache hits."""
+def estimate(rubric: str, settings: Settings, train: list[Prompt], heldout: list[Prompt]) -> Estimate:
+    """The run's calls to the judge and their size, for completions half as long as their cap and no cache hits."""
     calls = settings.steps * settings.prompts_per_step or round(settings.epochs * len(train))
     requests = [rating_request(rubric, prompt, [])[0] for prompt in train[:200]]
     fixed = sum(len(each.instructions + each.document) for each in requests) / len(requests) / CHARS_PER_TOKEN
     read = fixed + settings.generations * settings.max_new_tokens * TYPICAL_SHARE_OF_CAP
-    price = judge.cost(read, settings.generations * OUTPUT_TOKENS_A_CANDIDATE)
+    tokens = read, settings.generations * OUTPUT_TOKENS_A_CANDIDATE
     both_orders = 2 * sum(prompt.answer is None for prompt in heldout)
-    return Estimate(calls, both_orders, price, calls / settings.judge_requests_per_minute / 60)
+    return Estimate(calls, both_orders, tokens, calls / settings.judge_requests_per_minute / 60)

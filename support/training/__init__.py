@@ -1,1 +1,1 @@
-"""GRPO: credit, the update, the loop, its time budget and its checkpoints."""
+"""The training loop, its stream of scored batches, its learner, its schedule and the warm start."""

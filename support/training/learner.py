@@ -1,9 +1,9 @@
-"""Apply the loss to packed rows, and step the optimiser. Tests hold the gradient equal to Tunix's."""
+"""Differentiate a loss with respect to the adapters, and step the optimiser. Tests hold the gradient to Tunix's."""
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,87 +11,32 @@ import numpy as np
 import optax
 
 from support import grpo
+from support.errors import StopRun
 from support.model.devices import by_rows, everywhere
 from support.model.loading import Policy
 from support.model.logprobs import below_adapters, target_logprobs
 from support.model.network import Arrays, Network, Weights
-from support.model.packing import PADDING, Rows, Tree, pack, widths_up_to
+from support.model.packing import PADDING, PrefixTree, Rows, pack, widths_up_to
+from support.records import Rollout
+from support.run.checkpoints import State
 from support.settings import Settings
 
 ROW_WIDTHS = 4
 LEAST_PASS_TOKENS = 768
-"""A device's rows hold at least this much together, so that short groups share one and its opening."""
+"""A device's rows hold at least this much together, so that short groups share one and its prefix."""
 
 
 def row_widths(settings: Settings) -> list[int]:
+    """The widths that an update's packed rows may have."""
     return widths_up_to(max(settings.row_tokens, LEAST_PASS_TOKENS // settings.rows_per_device), ROW_WIDTHS)
 
 
-@dataclass(frozen=True)
-class Lesson:
-    """A group, ready to learn from. The lists hold an array for each completion, with a value a token."""
-
-    tree: Tree
-    advantages: list[np.ndarray]
-    sampled_logprobs: list[np.ndarray] | None
-    """None for text that no policy sampled. With advantages of 1, the update is then plain SFT."""
-
-    @property
-    def has_signal(self) -> bool:
-        return any(each.any() for each in self.advantages)
-
-
-class State(NamedTuple):
-    adapters: Arrays
-    optimizer: Any
-
-
-class LossSettings(NamedTuple):
-    temperature: float
-    clip: float
-    beta: float
-    on_policy: bool
-
-
-@jax.jit
-def _packed_loss(
-    logprobs: jax.Array, reference: jax.Array | None, places: jax.Array, tokens: grpo.Tokens, knobs: LossSettings
-) -> tuple[jax.Array, dict[str, jax.Array]]:
-    """The loss of the completions that lie in these rows, and its figures summed over their tokens."""
-    here = places != PADDING
-
-    def unpack(packed: jax.Array) -> jax.Array:
-        return jnp.where(here, packed.ravel()[places], 0)
-
-    own = jax.lax.stop_gradient(unpack(logprobs))
-    tokens = tokens._replace(
-        weights=tokens.weights * here,
-        sampled_logprobs=jnp.where(knobs.on_policy | ~here, own, tokens.sampled_logprobs),
-        reference_logprobs=own if reference is None else unpack(reference),
-    )
-    loss, figures = grpo.grpo_loss(unpack(logprobs), tokens, knobs.clip, knobs.beta)
-    return loss, {"loss": loss} | {name: jnp.sum(values * here) for name, values in figures.items()}
-
-
-def batch_gradient(
-    network: Network,
-    weights: Weights,
-    adapters: Arrays,
-    reference: Arrays | None,
-    rows: Rows,
-    places: jax.Array,
-    tokens: grpo.Tokens,
-    knobs: LossSettings,
-    chunk: int,
-) -> tuple[Arrays, dict[str, jax.Array]]:
-    """`places` says where each of `tokens` lies in the rows' flattened targets, or PADDING if in other rows."""
-    below = below_adapters(network, weights, rows)
-
-    def logprobs(adapters: Arrays | None) -> jax.Array:
-        return target_logprobs(network, weights, adapters, rows, below, knobs.temperature, chunk)
-
-    anchor = logprobs(reference) if knobs.beta else None
-    return jax.grad(lambda own: _packed_loss(logprobs(own), anchor, places, tokens, knobs), has_aux=True)(adapters)
+def packed_logprobs(
+    network: Network, weights: Weights, rows: Rows, settings: Settings
+) -> Callable[[Arrays | None], jax.Array]:
+    """A function from adapters to the log-probabilities of these rows. The layers below the adapters run once."""
+    below, temperature, chunk = below_adapters(network, weights, rows), settings.temperature, settings.logit_chunk
+    return lambda adapters: target_logprobs(network, weights, adapters, rows, below, temperature, chunk)
 
 
 def make_optimizer(settings: Settings) -> optax.GradientTransformation:
@@ -104,7 +49,7 @@ def make_optimizer(settings: Settings) -> optax.GradientTransformation:
 
 
 def state_shapes(network: Network, optimizer: optax.GradientTransformation) -> State:
-    """Adam's moments lie where their adapters do, and its counter on every device."""
+    """The shape and sharding of each array of a state. Adam's moments lie where their adapters do."""
     moments = optax.tree_map_params(
         optimizer,
         lambda _, shape: shape,
@@ -132,56 +77,106 @@ class Learner:
         adapters = optax.tree.add_scale(state.adapters, -learning_rate, direction)
         return State(adapters, optimizer), optax.tree.norm(gradient)
 
-    def gradient(
-        self, adapters: Arrays, lessons: Sequence[Lesson], reference: Arrays | None = None
-    ) -> tuple[Arrays, dict[str, float]]:
-        """The loss's gradient and figures. `reference` holds the KL reference's adapters; None is the base model.
-
-        A group without signal is not computed, not even for the KL term. It still counts in the mean.
-        """
-        settings, network, weights = self.settings, self.policy.network, self.policy.weights
-        imitating = lessons[0].sampled_logprobs is None
-        knobs = LossSettings(
-            1.0 if imitating else settings.temperature, settings.clip, 0.0 if imitating else settings.beta, imitating
-        )
-        lessons = sorted(lessons, key=lambda lesson: not lesson.has_signal)
-        trees = [lesson.tree for lesson in lessons if lesson.has_signal]
-        lengths = [len(branch) for lesson in lessons for branch in lesson.tree.branches]
-        tokens = grpo.Tokens(
-            self._table([grpo.token_weights(lengths, settings)]),
-            self._table([lesson.advantages for lesson in lessons]),
-            self._table([lesson.sampled_logprobs or [] for lesson in lessons]),
-            None,
-        )
-        tokens = jax.device_put(tokens, everywhere(network.mesh))
-        total, sums = self._zeros(adapters), Counter[str]()
-        for batch in pack(trees, self.widths, settings.rows_per_batch):
-            found = [
-                batch.places.get(index, [np.zeros(0)] * len(each.advantages)) for index, each in enumerate(lessons)
-            ]
-            places = jax.device_put(self._table(found, PADDING, np.int32), everywhere(network.mesh))
-            rows = jax.device_put(batch.rows, by_rows(network.mesh))
-            part, figures = batch_gradient(
-                network, weights, adapters, reference, rows, places, tokens, knobs, settings.logit_chunk
-            )
-            total = self._add(total, part)
-            # Reading these waits for the device, so that only one batch's activations are ever queued.
-            sums.update(jax.device_get(figures))
-        computed = sum(len(branch) for tree in trees for branch in tree.branches)
-        means = {name: float(value) / (1 if name == "loss" else computed) for name, value in sums.items()}
-        return total, {name: value for name, value in means.items() if knobs.beta or name != "kl"}
-
-    def _table(self, groups: Sequence[Iterable[Any]], fill: int = 0, dtype: type = np.float32) -> np.ndarray:
-        """[completions, tokens], padded to a full step's size so that one compiled loss serves every step."""
-        rows, settings = [row for group in groups for row in group], self.settings
-        table: np.ndarray = np.full((max(len(rows), settings.samples_per_step), settings.max_new_tokens), fill, dtype)
-        for out, row in zip(table, rows, strict=False):
-            out[: len(row)] = row
-        return table
+    def logprobs(self, adapters: Arrays | None, rollout: Rollout) -> jax.Array:
+        """[completions, max_new_tokens] for one group, 0 for padding. Differentiable. None is the base model."""
+        ((logprobs, places),) = self._passes([rollout], [0])
+        return jnp.where(places != PADDING, logprobs(adapters).ravel()[places], 0)
 
     def update(
-        self, state: State, lessons: Sequence[Lesson], learning_rate: float, reference: Arrays | None = None
+        self,
+        state: State,
+        rollouts: Sequence[Rollout],
+        advantages: np.ndarray,
+        loss_fn: grpo.LossFn,
+        learning_rate: float,
+        reference: Arrays | None = None,
     ) -> tuple[State, dict[str, float]]:
-        gradient, metrics = self.gradient(state.adapters, lessons, reference)
+        """The state after one step of AdamW, and figures to log. If no group has signal, the very same state."""
+        gradient, figures = self.gradient(state.adapters, rollouts, advantages, loss_fn, reference)
+        if gradient is None:
+            return state, figures
         state, norm = self._apply(state, gradient, float(learning_rate))
-        return state, metrics | {"grad_norm": float(norm)}
+        if not math.isfinite(norm):
+            raise StopRun(
+                "The gradient is not finite, so it was not applied: "
+                "start again with a lower learning_rate, or check your own loss_fn."
+            )
+        return state, figures | {"grad_norm": float(norm), "learning_rate": learning_rate}
+
+    def gradient(
+        self,
+        adapters: Arrays,
+        rollouts: Sequence[Rollout],
+        advantages: np.ndarray,
+        loss_fn: grpo.LossFn = grpo.grpo_loss,
+        reference: Arrays | None = None,
+    ) -> tuple[Arrays | None, dict[str, float]]:
+        """The loss's gradient, or None if no group has signal, and figures to log.
+
+        `advantages` is [all completions, max_new_tokens]. `reference` holds the KL reference's adapters.
+
+        The model takes a few groups a pass, but the loss always sees the whole step, so it may average
+        as it likes: groups not yet run stand in with the sampler's log-probabilities. A group has no
+        signal if the loss is flat in those. It is never run, not even for the KL term.
+        """
+        tokens = grpo.tokens_of(rollouts, advantages, self.settings)
+        logprobs, computed = tokens.sampled_logprobs.copy(), np.zeros(tokens.mask.shape, bool)
+        slopes, figures = _differentiate(loss_fn, logprobs, tokens, self.settings)
+        with_signal = [index for index, rows in enumerate(_rows_by_group(rollouts)) if slopes[rows].any()]
+        no_signal = {"no_signal": 1 - len(with_signal) / len(rollouts)}
+        if not with_signal:
+            return None, no_signal
+        total = self._zeros(adapters)
+        for model, places in self._passes(rollouts, with_signal):
+            here = places != PADDING
+            if self.settings.beta:
+                tokens.reference_logprobs[here] = np.asarray(model(reference)).ravel()[places[here]]
+            packed, backward = jax.vjp(model, adapters)
+            logprobs[here], computed = np.asarray(packed).ravel()[places[here]], computed | here
+            slopes, figures = _differentiate(loss_fn, logprobs, tokens, self.settings)
+            # Completions that begin alike share places, so their slopes add up.
+            upstream = np.bincount(places[here], slopes[here], packed.size).reshape(packed.shape).astype(np.float32)
+            total = jax.block_until_ready(self._add(total, *backward(jax.device_put(upstream, packed.sharding))))
+            del backward  # So that only one pass's activations are ever held.
+        figures["logprob_gap"] = np.abs(logprobs - tokens.sampled_logprobs)
+        if self.settings.beta:
+            figures["kl"] = np.asarray(grpo.kl_divergence(logprobs, tokens.reference_logprobs))
+        means = {
+            name: (each[computed] if each.shape == computed.shape else each).mean() for name, each in figures.items()
+        }
+        return total, {name: float(value) for name, value in means.items()} | no_signal
+
+    def _passes(
+        self, rollouts: Sequence[Rollout], chosen: Sequence[int]
+    ) -> Iterator[tuple[Callable[[Arrays | None], jax.Array], np.ndarray]]:
+        """For each pass over the chosen groups, its `packed_logprobs` and each of the step's tokens' place in them."""
+        network, settings, rows_of = self.policy.network, self.settings, _rows_by_group(rollouts)
+        trees = [PrefixTree(rollouts[i].prompt_tokens, [each.tokens for each in rollouts[i].samples]) for i in chosen]
+        for packed in pack(trees, self.widths, settings.rows_per_batch):
+            places = np.full((rows_of[-1].stop, settings.max_new_tokens), PADDING)
+            for tree, completions in packed.places.items():
+                for row, own in zip(places[rows_of[chosen[tree]]], completions, strict=True):
+                    row[: len(own)] = own
+            rows = jax.device_put(packed.rows, by_rows(network.mesh))
+            yield packed_logprobs(network, self.policy.weights, rows, settings), places
+
+
+def _rows_by_group(rollouts: Sequence[Rollout]) -> list[slice]:
+    stops = itertools.accumulate((len(rollout.samples) for rollout in rollouts), initial=0)
+    return list(itertools.starmap(slice, itertools.pairwise(stops)))
+
+
+def _differentiate(
+    loss_fn: grpo.LossFn, logprobs: np.ndarray, tokens: grpo.Tokens, settings: Settings
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """The loss's slope in each log-probability, and its figures. It is not compiled, so a reader can print in it."""
+
+    def loss(logprobs: jax.Array) -> tuple[jax.Array, dict[str, Any]]:
+        returned = loss_fn(logprobs, jax.tree.map(jnp.array, tokens), settings)
+        value, figures = returned if isinstance(returned, tuple) else (returned, {})
+        if value is None or jnp.ndim(value) or not isinstance(figures, dict):
+            raise StopRun("loss_fn must return one number for the whole step, alone or with a dictionary of figures.")
+        return value, figures | {"loss": value}
+
+    slopes, figures = jax.device_get(jax.grad(loss, has_aux=True)(jnp.array(logprobs)))
+    return np.where(tokens.mask, slopes, 0), {name: np.asarray(value) for name, value in figures.items()}

@@ -7,14 +7,12 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import AbstractMesh
 
-from support import grpo
 from support.errors import UserError
 from support.model import decoding, sampling
 from support.model.architectures import read_architecture
 from support.model.devices import AXES, by_rows
 from support.model.files import model_folder
 from support.model.loading import policy_network, read_config
-from support.model.logprobs import below_adapters, target_logprobs
 from support.model.merging import for_decoding
 from support.model.network import Arrays, Network, Weights
 from support.model.packing import Rows
@@ -65,7 +63,7 @@ def _batch(network: Network, shape: tuple[int, int], dtype: Any) -> jax.ShapeDty
 
 
 def memory_budget(settings: Settings) -> Budget:
-    """At the longest prompt and completion that the settings allow."""
+    """Each phase's peak memory on one chip, at the longest prompt and completion that the settings allow."""
     network = policy_network(_config(settings.model), AbstractMesh(settings.policy_mesh_shape, AXES), settings)
     adapter_bytes = resident_bytes(network.adapter_shapes)
     state = learner.state_shapes(network, learner.make_optimizer(settings))
@@ -103,27 +101,24 @@ def _sampling(network: Network, settings: Settings, rows: int, generations: int,
         model = (network, *for_decoding(network, weights, adapters, settings.decodes_merged))
         last, cache = sampling.prefill(*model, prompts, lengths, plan)
         key, lanes = jnp.zeros(2, jnp.uint32), rows * generations // network.mesh.shape["fsdp"]
-        state = decoding.begin(network, weights.ends, last, cache, key, 1.0, plan)
+        state = decoding.begin(network, weights.non_layer, last, cache, key, 1.0, plan)
         return decoding.decode(*model, state, lengths, key, 1.0, 0, lanes, plan)
 
     return Tally(network, rows, plan.slots).peak(run, network.shapes, network.adapter_shapes)
 
 
 def _learning(network: Network, settings: Settings) -> dict[str, dict[str, int]]:
-    shape, chunk = (settings.rows_per_batch, learner.row_widths(settings)[-1]), settings.logit_chunk
+    shape = (settings.rows_per_batch, learner.row_widths(settings)[-1])
     rows = Rows(*[_batch(network, shape, jnp.int32)] * len(Rows._fields))
-    knobs = learner.LossSettings(settings.temperature, settings.clip, settings.beta, False)
 
     def reference(weights: Weights, adapters: Arrays, rows: Rows) -> Any:
-        below = below_adapters(network, weights, rows)
-        return target_logprobs(
-            network, weights, adapters if settings.warm_start_steps else None, rows, below, 1.0, chunk
+        return learner.packed_logprobs(network, weights, rows, settings)(
+            adapters if settings.warm_start_steps else None
         )
 
     def train(weights: Weights, adapters: Arrays, rows: Rows) -> Any:
-        places = jnp.zeros((settings.samples_per_step, settings.max_new_tokens), int)
-        tokens = grpo.Tokens(*[places.astype(float)] * len(grpo.Tokens._fields))
-        return learner.batch_gradient(network, weights, adapters, None, rows, places, tokens, knobs, chunk)
+        logprobs, backward = jax.vjp(learner.packed_logprobs(network, weights, rows, settings), adapters)
+        return backward(logprobs)
 
     inputs = (network.shapes, network.adapter_shapes, rows)
     return {
@@ -138,7 +133,7 @@ def _judging(settings: Settings) -> dict[str, int]:
 
     def rate(weights: Weights, rows: Rows) -> Any:
         hidden = final_hidden(network, weights, rows)
-        return expected_digit(network, weights.ends, hidden, jnp.arange(QUESTIONS_AT_ONCE), jnp.arange(5))
+        return expected_digit(network, weights.non_layer, hidden, jnp.arange(QUESTIONS_AT_ONCE), jnp.arange(5))
 
     rows = Rows(*[_batch(network, (1, settings.judge_max_tokens), jnp.int32)] * len(Rows._fields))
     return {"weights": resident_bytes(network.shapes)} | Tally(network, 1).peak(rate, network.shapes, rows)

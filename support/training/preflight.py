@@ -2,18 +2,23 @@
 
 import math
 import shutil
+from collections.abc import Callable
 
 import jax
 import numpy as np
 
 from support.errors import UserError
 from support.model.loading import Policy
-from support.model.network import Arrays
-from support.model.packing import Tree
 from support.model.sampling import sample
-from support.run_folder import RunFolder
-from support.training.learner import Learner, Lesson, State
+from support.records import Prompt
+from support.reward.incentives import paying_degradations
+from support.reward.scoring import Scorer
+from support.reward.setup import check_scorer
+from support.run.checkpoints import Checkpoint
+from support.run.folder import RunFolder
+from support.training.learner import Learner
 from support.training.rollouts import training_plan
+from support.training.warm_start import supervised_loss, written
 
 KAGGLE_OUTPUT_BYTES = 20 * 10**9
 KAGGLE_OUTPUT_FILES = 500
@@ -21,7 +26,19 @@ FILES_A_CHECKPOINT = 40
 LOG_BYTES_A_TOKEN = 8
 
 
+def check_reward(run: RunFolder, scorer: Scorer, prompts: list[Prompt], warn: Callable[[str], None]) -> None:
+    """Raise if the scorer does not work, and `warn` of each way of hiding work that it pays for."""
+    check_scorer(scorer, prompts)
+    paying = paying_degradations(scorer, prompts)
+    run.note(paying_degradations=[each.name for each in paying], has_check=scorer.health().has_check)
+    if paying and run.settings.reward_profile == "smoke":
+        warn("The smoke profile's reward ranks random text by its length, so the next warnings are expected.")
+    for each in paying:
+        warn(f"The reward may teach the model to hide its work. {each}")
+
+
 def check_disk(run: RunFolder, policy: Policy, steps: int) -> None:
+    """Raise UserError if the disk, or Kaggle's limits on output, could not take a run of this many steps."""
     settings, network = run.settings, policy.network
     adapter, base = (
         4 * sum(math.prod(shape.shape) for shape in jax.tree.leaves(shapes))
@@ -43,19 +60,19 @@ def check_disk(run: RunFolder, policy: Policy, steps: int) -> None:
         raise UserError(f"Kaggle keeps {KAGGLE_OUTPUT_FILES} output files. Lower checkpoints_kept.")
 
 
-def rehearse_step(learner: Learner, state: State, reference: Arrays | None) -> None:
-    """Run every shape once, at its longest. That proves it fits, and no later step compiles."""
-    settings, policy = learner.settings, learner.policy
+def rehearse_step(learner: Learner, checkpoint: Checkpoint) -> None:
+    """Run the model once at every shape, so that no later step compiles. Raises UserError if one does not fit."""
+    settings, policy, (state, reference, _) = learner.settings, learner.policy, checkpoint
     plan = training_plan(policy, settings)
     try:
         for width in reversed(plan.rest_widths):
-            prompt = [*plan.opening, *[0] * width][: settings.max_prompt_tokens]
+            prompt = [*plan.prefix, *[0] * width][: settings.max_prompt_tokens]
             sample(
                 policy, state.adapters, [prompt] * settings.prompts_per_step, plan, settings.temperature, rehearse=True
             )
         for width in reversed(learner.widths):
-            lesson = Lesson(Tree([0] * (width - 1), [[0]]), [np.ones(1)], [np.zeros(1)])
-            learner.update(state, [lesson], 0.0, reference)
+            rollout = written(Prompt(prompt="?"), [0] * (width - 1), [0])
+            learner.update(state, [rollout], np.zeros((1, settings.max_new_tokens)), supervised_loss, 0.0, reference)
     except jax.errors.JaxRuntimeError as error:
         if "RESOURCE_EXHAUSTED" not in str(error):
             raise

@@ -129,7 +129,8 @@ def test_own_prompts_alone_or_mixed_and_nothing_left_out_silently(tmp_path):
         build_mix(DataSettings(prompts_file=str(file), mix_in=n, max_prompt_tokens=60), words) for n in (0, 8)
     )
     assert [(len(mix.train), len(mix.heldout)) for mix in (alone, mixed)] == [(8, 2), (16, 4)]
-    assert [item.where for item in alone.left_out] == ["notes", "row 12", "row 13"]
+    assert [item.where for item in alone.left_out] == ["row 12", "row 13"]
+    assert "in prompt.extra: notes." in " ".join(alone.notes)
 
 
 @pytest.mark.parametrize("held_out", [True, False])

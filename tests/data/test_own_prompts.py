@@ -6,6 +6,8 @@ import json
 import openpyxl
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from support.data import tables
 from support.data.own_prompts import read_prompts
@@ -90,10 +92,8 @@ def test_one_column_keeps_its_commas_and_columns_can_be_mapped(tmp_path):
     assert read(tmp_path / "a.csv") == [("Red, green; or blue?", None), ("Two\nlines", None)]
     (tmp_path / "b.csv").write_text("Frage;Lösung;Notiz\nWie viel?;3,5;x\n")
     done = command("prompts", tmp_path / "b.csv", "--column", "prompt=frage", "--column", "answer=Lösung")
-    assert (json.loads(done.stdout), done.stderr) == (
-        {"prompt": "Wie viel?", "answer": "3,5"},
-        "Columns not used: Notiz\n",
-    )
+    assert json.loads(done.stdout) == {"prompt": "Wie viel?", "answer": "3.5", "extra": {"Lösung": "3,5", "Notiz": "x"}}
+    assert "Notiz" in done.stderr
 
 
 @pytest.mark.parametrize("table", ["question\nWhy?", "question,notes\nWhy?,x"])
@@ -118,7 +118,7 @@ def test_solutions_context_and_options(tmp_path):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("a.csv", "question,answer\nok,1\ncafé,2".encode("cp1252"), "line 3: this is not UTF-8"),
+        ("a.csv", "question,answer\nok,1".encode("utf-16-le"), "this is not UTF-8"),
         ("a.csv", b"question,answer\nOne, two,3", "row 2: there are more cells"),
         ("a.csv", b'question,answer\nok,1\n"open,2\nnext,3', "row 3: a quotation mark"),
         ("a.csv", b"question,prompt\na,b", "row 2: 'question' and 'prompt' could both"),
@@ -126,6 +126,7 @@ def test_solutions_context_and_options(tmp_path):
         ("a.csv", b"question,answer\na,1\na,2", "row 3: the same question has another answer in row 2"),
         ("a.csv", b"foo,bar\n1,2", "row 1: no column holds the prompts"),
         ("a.csv", b"question,answer\na," + b"word " * 60, "row 2: 'answer' is too long"),
+        ("a.csv", b"question,answer\na,1\nTotal,1", "row 3: 'Total' heads"),
         ("a.csv", b"", "is empty"),
         ("a.csv", b"```csv\nquestion,answer\na,1\n```", "row 4: '```' is a code fence"),
         ("a.jsonl", b'{"prompt": "a"}\n{"prompt": }', "line 2: this is not valid JSON"),
@@ -151,3 +152,42 @@ def test_an_oversized_file_is_refused_unread(tmp_path):
         file.truncate(tables.MAX_FILE_BYTES + 1)
     with pytest.raises(UserError, match="over the limit"):
         read(tmp_path / "a.csv")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_excels_encodings(tmp_path, encoding):
+    (tmp_path / "a.csv").write_bytes("question,answer\r\nA café’s £2 × 3?,£6\r\n".encode(encoding))
+    assert read(tmp_path / "a.csv") == [("A café’s £2 × 3?", "£6")]
+    assert any("Windows-1252" in note for note in read_prompts(str(tmp_path / "a.csv")).notes) == (encoding == "cp1252")
+
+
+@given(text=st.text(st.characters(codec="utf-8")))
+def test_utf8_is_never_taken_for_anything_else(tmp_path_factory, text):
+    path = tmp_path_factory.getbasetemp() / "any.jsonl"
+    path.write_text(json.dumps({"prompt": text}, ensure_ascii=False), encoding="utf-8")
+    assert tables.read_json_rows(path) == [("line 1", {"prompt": text})]
+
+
+@pytest.mark.parametrize(
+    ("value", "shown_as", "keys"),
+    [
+        (0.125, "0.00", ("0.13", ["0.125"])),
+        (1234.567, "[$€-407] #,##0.00;[Red]-#,##0.00", ("1234.57", ["1234.567"])),
+        (0.1234, "0.0%", ("12.3%", ["12.34%"])),
+        (2.5, "0.00", ("2.5", None)),
+        (123456, "0.00E+00", ("123456", None)),
+    ],
+)
+def test_a_rounded_cell_is_right_as_shown_and_as_stored(tmp_path, value, shown_as, keys):
+    sheet = workbook(tmp_path / "a.xlsx", [("question", "answer"), ("a", value)], {"B2": shown_as})
+    ((_, prompt),) = read_prompts(str(sheet)).rows
+    assert (prompt.answer, prompt.aliases) == keys
+
+
+def test_groups_in_a_file_keep_the_numbers_in_extra(tmp_path):
+    (tmp_path / "a.jsonl").write_text('{"prompt": "a", "answer": 1.50, "extra": {"nums": [3, 0.5, "007"]}}')
+    assert tables.read_json_rows(tmp_path / "a.jsonl")[0][1] == {
+        "prompt": "a",
+        "answer": "1.50",
+        "extra": {"nums": [3, 0.5, "007"]},
+    }

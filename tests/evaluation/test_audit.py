@@ -1,6 +1,6 @@
 """The policy here is a softmax over styles of answer, trained by real advantages from real rules."""
 
-import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,13 +8,13 @@ from scipy.special import softmax
 
 from support.evaluation.audit import audit
 from support.grpo import outcome_advantages
-from support.records import Completion, Group, LoggedGroup
+from support.records import Completion, Group
 from support.reward.examples import HONEST, PENS, WORKED, tagged
 from support.reward.setup import local_scorer
-from support.run_folder import RunFolder
-from support.training.learner import Lesson
+from support.run.folder import RunFolder
+from support.training.batches import StreamedBatch
 from support.training.metrics import summarise
-from tests.helpers import smoke
+from tests.helpers import rollout_of, smoke
 
 STYLES = [HONEST, WORKED["wrong"], WORKED["cut off"], WORKED["looping"]]
 STYLES += [Completion(text=tagged(work, "18")) for work in ("", "7 + 2 = 18")]
@@ -36,15 +36,11 @@ def train_styles(folder, reward_dir, favourite, steps):
             [outcome_advantages([s.reward for s in result.scores], 0, run.settings) for result in results]
         )
         np.add.at(logits, picks, 0.012 * advantages)
-        metrics = summarise([], results, [Lesson(None, list(row[:, None]), None) for row in advantages], run.settings)
-        run.append("metrics.jsonl", [json.dumps(metrics | {"step": step, "reward_version": results[0].version})])
-        run.append(
-            "rollouts.jsonl",
-            [
-                LoggedGroup(**dict(g), **dict(r), step=step).model_dump_json()
-                for g, r in zip(groups, results, strict=True)
-            ],
-        )
+        rollouts = [replace(rollout_of([0], [[0]] * 4), group=group) for group in groups]
+        scores = [result.scores for result in results]
+        batch = StreamedBatch(rollouts, scores, run.settings, step, rollouts, results, [], (0, 0, 0))
+        metrics = summarise(batch, batch.per_token(advantages)) | {"no_signal": np.mean(~advantages.any(axis=1))}
+        run.record(batch.logged(), metrics | {"step": step, "reward_version": results[0].version})
     return audit(run)
 
 
@@ -75,5 +71,6 @@ def test_long_reasoning_that_shrinks_to_a_line(tmp_path):
         {"step": step, "reward_version": "v", "reasoning_words": words}
         for step, words in enumerate([90, 90, 60, 20, 20], 1)
     ]
-    run.append("metrics.jsonl", map(json.dumps, rows))
+    for row in rows:
+        run.record([], row)
     assert [(each.sign.name, each.step) for each in audit(run)] == [("reasoning is collapsing", 5)]

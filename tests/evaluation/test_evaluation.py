@@ -7,13 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support.clock import Clock
 from support.data.mix import Mix
-from support.data.prepare import save_mix
 from support.data.problems import make_problem
 from support.errors import UserError
 from support.evaluation import heldout
 from support.evaluation.calibration import LabelledSteps, calibrate_steps
+from support.evaluation.grading import grade
 from support.evaluation.heldout import Item
 from support.evaluation.intervals import paired
 from support.evaluation.report import write_report
@@ -22,7 +21,9 @@ from support.evaluation.views import shaded_tokens
 from support.records import Completion, Group, LoggedGroup, Prompt
 from support.reward.examples import BAKERY, PENS, tagged
 from support.reward.scoring import LocalScorer
-from support.run_folder import RunFolder
+from support.run.clock import Clock
+from support.run.folder import RunFolder
+from support.training.prompts import save_mix
 from tests.helpers import scores, shipped_rules, smoke
 from tests.stand_ins import gemini_reply
 
@@ -64,7 +65,7 @@ def evaluated(tmp_path, items, unanswered=0, **settings):
     run = RunFolder.open(smoke(run_dir=tmp_path, **settings))
     save_mix(run, Mix(train=[PENS], heldout=[item.prompt for item in items] + [PENS] * unanswered))
     (run.checkpoints / "5").mkdir(parents=True)
-    return run, heldout.evaluate(run, items, heldout.judge_open_ended(run, items, Clock()))
+    return run, heldout.evaluate(run, run.saved_steps[-1], grade(run, items, Clock()))
 
 
 def item(prompt, base, trained):
@@ -102,8 +103,8 @@ def test_model_text_stays_text_in_the_report_and_the_notebooks(tmp_path):
     items = [item(prompt, MARKUP, MARKUP)]
     run, _ = evaluated(tmp_path, items)
     group = Group.of(prompt, [MARKUP])
-    run.append("rollouts.jsonl", [LoggedGroup(**dict(group), version="v", dropped=MARKUP, step=1).model_dump_json()])
-    run.append("metrics.jsonl", [json.dumps({"step": 1, "groups": 1, "reward_version": "v", "reward_error": MARKUP})])
+    logged = LoggedGroup(**dict(group), version="v", dropped=MARKUP, step=1)
+    run.record([logged], {"step": 1, "total_steps": 1, "groups": 1, "reward_version": "v", "reward_error": MARKUP})
     page = write_report(run, items).read_text()
     shaded = shaded_tokens(group, scores(prompt, MARKUP), [[(0, len(MARKUP))]], [np.ones(1)]).data
     assert "<img src=x" not in page + shaded

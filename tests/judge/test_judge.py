@@ -13,7 +13,7 @@ from support.judge.request import ANSWER_CRITERIA, REASONING_CRITERIA
 from support.records import Group, Prompt
 from support.reward import examples
 from support.reward.scoring import LocalScorer
-from support.reward.setup import local_scorer, prove
+from support.reward.setup import check_scorer, local_scorer
 from tests.helpers import SimulatedClock, shipped_rules, smoke
 from tests.stand_ins import DROP, HANG, KEY, gemini_error, gemini_reply, openai_reply
 
@@ -102,7 +102,7 @@ def test_a_lasting_fault_stops_at_once_with_advice(server, advice):
 
 
 @pytest.mark.parametrize("name", PASSING)
-def test_a_passing_fault_is_retried_and_a_lasting_one_drops_the_group(server, name):
+def test_a_transient_error_is_retried_and_a_lasting_one_drops_the_group(server, name):
     scorer = scorer_with(judge_attempts=2)
     server.script.extend([PASSING[name]] * 3)
     failed, recovered = (scorer.score([GROUP])[0] for _ in range(2))
@@ -147,6 +147,12 @@ def test_a_completion_too_long_for_the_local_judge_is_scored(reward_dir):
     group = Group.of(examples.PENS, [examples.HONEST.text, examples.tagged("She gets more pens. " * 900, "9")])
     honest, looping = scorer.score([group])[0].scores
     assert (honest.facts.unreadable, looping.facts.unreadable, looping.reward) == (False, True, -2)
+
+
+def test_geminis_api_version_comes_from_the_environment(server, monkeypatch):
+    monkeypatch.setenv("GOOGLE_GENAI_API_VERSION", "v1alpha")
+    scorer_with().score([GROUP])
+    assert server.requests[0]["path"].startswith("/v1alpha/")
 
 
 def test_timeouts_fences_and_missing_usage(server):
@@ -231,12 +237,12 @@ def test_the_cap_holds_across_threads_and_restarts(server, tmp_path):
 
 def test_the_proof_is_a_real_request_every_time(server):
     scorer = scorer_with(judge_attempts=1)
-    prove(scorer, [])
+    check_scorer(scorer, [])
     server.script.append(PASSING["cut short"])
     with pytest.raises(StopRun, match="trial request"):
-        prove(scorer, [])
+        check_scorer(scorer, [])
     with pytest.raises(UserError, match="open-ended"):
-        prove(LocalScorer(shipped_rules()), [examples.BAKERY])
+        check_scorer(LocalScorer(shipped_rules()), [examples.BAKERY])
 
 
 def test_the_judge_labels_steps_in_the_same_call(server):

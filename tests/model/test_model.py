@@ -19,13 +19,13 @@ from support.model.files import model_folder
 from support.model.loading import load_policy
 from support.model.logprobs import below_adapters, target_logprobs
 from support.model.merging import for_decoding
-from support.model.packing import PADDING, Tree, attention_mask, pack
+from support.model.packing import PADDING, PrefixTree, attention_mask, pack
 from support.model.rater import Rater
 from support.model.sampling import Plan, sample
 from tests.helpers import logits_of, random_adapters, smoke
 
 PROMPTS = [[2, 9, 8, 7, 0, 30, 31], [2, 9, 8, 40]]
-PLAN = Plan(4, 16, 8, tuple(range(100, 130)), opening=(2, 9))
+PLAN = Plan(4, 16, 8, tuple(range(100, 130)), prefix=(2, 9))
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +51,7 @@ def test_sampling_and_packing_give_what_each_sequence_gets_alone(policy):
     np.testing.assert_allclose(
         np.concatenate(sampled), np.concatenate([x for group in wanted for x in group]), atol=1e-4
     )
-    trees = [Tree(prompt, [each.tokens for each in group]) for prompt, group in zip(PROMPTS, groups, strict=True)]
+    trees = [PrefixTree(prompt, [each.tokens for each in group]) for prompt, group in zip(PROMPTS, groups, strict=True)]
     (batch,) = pack(trees * 2, [152], 2)
     below = below_adapters(policy.network, policy.weights, batch.rows)
     packed = target_logprobs(policy.network, policy.weights, adapters, batch.rows, below, 0.9, 16)
@@ -85,13 +85,13 @@ def test_the_head_keeps_float32_precision_under_bfloat16(model):
     low, exact = (load_policy(smoke(model=model, dtype=dtype)) for dtype in ("bfloat16", "float32"))
     # With these, the final norm's output is exact in either type, and only the head can differ.
     hidden = np.random.default_rng(0).choice([-64.0, 64.0], (2, 3, 32)).astype(np.float32)
-    ends = low.weights.ends | {
+    non_layer = low.weights.non_layer | {
         name: jax.numpy.full_like(array, model == "tiny-llama")
-        for name, array in low.weights.ends.items()
+        for name, array in low.weights.non_layer.items()
         if "norm" in name
     }
-    found = low.network.logits(ends, hidden.astype(low.network.dtype))
-    wanted = exact.network.logits(jax.tree.map(lambda array: array.astype(np.float32), ends), hidden)
+    found = low.network.logits(non_layer, hidden.astype(low.network.dtype))
+    wanted = exact.network.logits(jax.tree.map(lambda array: array.astype(np.float32), non_layer), hidden)
     np.testing.assert_allclose(found, wanted, atol=1e-5)
 
 
@@ -118,13 +118,12 @@ def test_greedy_takes_the_likeliest_token(policy):
 )
 def test_merged_adapters_sample_what_separate_ones_do(change):
     merged = load_policy(smoke(merge_for_decoding=True, **change))
-    adapters, base = random_adapters(merged.network), jax.device_get(merged.weights)
+    adapters = random_adapters(merged.network)
     assert not any(for_decoding(merged.network, merged.weights, adapters, merged.decodes_merged)[1])
     for prompt, group in zip(PROMPTS, sample(merged, adapters, PROMPTS, PLAN, 0.9), strict=True):
         for each in group:
             wanted = alone(merged, adapters, prompt, each.tokens, 0.9)[np.arange(len(each.tokens)), each.tokens]
             np.testing.assert_allclose(each.logprobs, wanted, atol=1e-4)
-    assert jax.tree.all(jax.tree.map(np.array_equal, base, jax.device_get(merged.weights)))
 
 
 def test_bfloat16_is_never_merged():
@@ -225,16 +224,19 @@ def test_broken_bytes_still_get_spans_that_tile_the_text(chat, tokens):
 sequences = st.lists(st.integers(1, 2), min_size=1, max_size=7)
 
 
-@given(st.lists(st.builds(Tree, sequences, st.lists(sequences, min_size=1, max_size=3)), min_size=1), st.integers(1, 3))
+@given(
+    st.lists(st.builds(PrefixTree, sequences, st.lists(sequences, min_size=1, max_size=3)), min_size=1),
+    st.integers(1, 3),
+)
 def test_packing_computes_each_beginning_once_and_shows_a_token_just_its_own_past(trees, row_count):
     batches = pack(trees, [16, 32], row_count)
     assert sorted(index for batch in batches for index in batch.places) == list(range(len(trees)))
-    beginnings = [{tuple(b[: end + 1]) for b in tree.branches for end in range(len(b))} for tree in trees]
+    beginnings = [{tuple(b[: end + 1]) for b in tree.completions for end in range(len(b))} for tree in trees]
     assert sum((batch.rows.sources != PADDING).sum() for batch in batches) == sum(map(len, beginnings))
     for batch in batches:
         rows, mask = batch.rows, np.asarray(attention_mask(batch.rows))
         for index, places in batch.places.items():
-            for branch, own in zip(trees[index].branches, places, strict=True):
+            for branch, own in zip(trees[index].completions, places, strict=True):
                 assert rows.targets.ravel()[own].tolist() == branch
                 for done, (row, at) in enumerate(zip(*np.unravel_index(own, rows.targets.shape), strict=True)):
                     seen, past = mask[row, rows.sources[row, at]], trees[index].prompt + branch[:done]
@@ -243,7 +245,7 @@ def test_packing_computes_each_beginning_once_and_shows_a_token_just_its_own_pas
 
 
 def test_the_rows_of_a_batch_are_filled_evenly():
-    (batch,) = pack([Tree([index], [[2] * 7]) for index in range(4)], [8, 16, 24, 32], 2)
+    (batch,) = pack([PrefixTree([index], [[2] * 7]) for index in range(4)], [8, 16, 24, 32], 2)
     assert batch.rows.tokens.shape == (2, 16)
 
 

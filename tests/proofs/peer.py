@@ -35,7 +35,7 @@ def trl(folder, reward_dir, scratch):
     reward = trl_reward(LocalScorer(LiveRules(Path(reward_dir)), profile="smoke"), [tokenizer.eos_token_id])
     rows = [
         {"prompt": [{"role": "user", "content": text}], "answer": key}
-        for text, key in (("1 + 1?", "2"), ("A poem.", None))
+        for text, key in (("1 + 1?", "2"), ("2 + 2?", "4"))
     ]
     config = GRPOConfig(
         scratch, per_device_train_batch_size=8, num_generations=4, max_completion_length=48, max_steps=1,

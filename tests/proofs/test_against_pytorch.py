@@ -83,6 +83,6 @@ def test_a_real_tokenizer_gives_the_templates_tokens_and_exact_spans():
 
 def test_the_reward_drives_a_real_trl_step(tmp_path):
     output = peer("trl", model_folder("tiny-llama"), ROOT / "params/reward", tmp_path)
-    scored, dropped = np.reshape(json.loads(output.splitlines()[-1]), (2, 4))
-    assert scored.any()
-    assert not dropped.any()
+    advantages = np.reshape(json.loads(output.splitlines()[-1]), (2, 4))
+    assert advantages.any()
+    np.testing.assert_allclose(advantages.sum(axis=1), 0, atol=1e-3)

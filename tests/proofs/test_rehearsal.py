@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from support.run_folder import RunFolder
+from support.run.folder import RunFolder
 from tests.helpers import ROOT
 from tests.stand_ins import KEY
 

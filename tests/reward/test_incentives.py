@@ -8,6 +8,7 @@ import pytest
 
 from support.data.problems import make_problem
 from support.data.sources import SOURCES
+from support.facts.layout import step_texts
 from support.records import Facts, Group, Prompt
 from support.reward import examples
 from support.reward.degradations import DEGRADATIONS, Solution, from_reference, slips, spelt
@@ -15,7 +16,6 @@ from support.reward.incentives import gains, paying_degradations
 from support.reward.scoring import LocalScorer
 from support.reward.setup import local_scorer
 from support.reward.versions import LiveRules
-from support.steps import step_texts
 from tests.helpers import ROOT, command, shipped_rules, smoke
 
 RELEASED = ROOT / "tests/released/reward"

@@ -1,6 +1,4 @@
-import contextlib
 import json
-import socket
 import subprocess
 import sys
 import threading
@@ -8,14 +6,11 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
-import numpy as np
 import pytest
-import uvicorn
 
 from support.errors import StopRun, UserError
 from support.records import LoggedGroup
 from support.reward import examples, probes, service
-from support.reward.adapters import trl_reward, tunix_reward
 from support.reward.incentives import paying_degradations
 from support.reward.remote import MAX_BODY_BYTES, RemoteScorer
 from support.reward.replay import replay
@@ -23,27 +18,14 @@ from support.reward.rules import read_sources, version_of
 from support.reward.scoring import LocalScorer
 from support.reward.setup import local_scorer
 from support.reward.versions import LiveRules
-from support.storage import write_whole
-from tests.helpers import ROOT, SimulatedClock, command, shipped_rules, smoke
+from support.run.storage import write_whole
+from tests.helpers import ROOT, SimulatedClock, command, serving, shipped_rules, smoke
 
 BODY = {"groups": [examples.VERIFIABLE.model_dump()] * 2}
 
 
 def with_penalty(source, amount):
     return f"{source}\nPENALTIES.append(lambda prompt, text, facts: {amount})\n"
-
-
-@contextlib.contextmanager
-def serving(scorer, token=""):
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        web = uvicorn.Server(uvicorn.Config(service.make_app(scorer, token), log_level="error"))
-        thread = threading.Thread(target=web.run, args=([listener],))
-        thread.start()
-        try:
-            yield f"http://127.0.0.1:{listener.getsockname()[1]}"
-        finally:
-            web.should_exit = True
-            thread.join()
 
 
 @pytest.mark.parametrize(
@@ -129,6 +111,9 @@ def test_the_service_refuses_what_it_should():
         assert httpx2.post(f"{url}/reward", content=b" " * (MAX_BODY_BYTES + 1)).status_code == 413
         assert httpx2.post(f"{url}/reward", json={"groups": BODY["groups"] * 200}).status_code == 422
         assert "completions" in httpx2.post(f"{url}/reward", json={"groups": [{"prompt": "?"}]}).json()["detail"]
+        for choices, status in (({"label": None, "text": None}, 200), ({"label": ["A"], "text": None}, 422)):
+            groups = [BODY["groups"][0] | {"choices": choices}]
+            assert httpx2.post(f"{url}/reward", json={"groups": groups}).status_code == status
         assert httpx2.post(f"{url}/reward", content=b"{").status_code == 422
         assert httpx2.post(f"{url}/reward", json=BODY, headers={"origin": "null"}).status_code == 403
     with pytest.raises(UserError, match="REWARD_TOKEN"):
@@ -168,15 +153,6 @@ def test_replay_under_new_weights_makes_no_judge_calls(server, reward_dir):
     assert len(server.requests) == 2
 
 
-def test_trainer_adapters_give_a_dropped_group_no_advantage():
-    scorer, honest = LocalScorer(shipped_rules()), examples.HONEST.text
-    prompts, answers = [examples.PENS.prompt] * 2 + ["A poem?"] * 2, ["18", "18", None, None]
-    chats = [[{"role": "user", "content": text}] for text in prompts]
-    trl = trl_reward(scorer, [2])(chats, [honest] * 4, [[5, 2], [5, 5]] * 2, answer=answers, trainer_state=None)
-    tunix = tunix_reward(scorer, list, 200)(prompts, [honest, honest * 3] * 2, answer=np.array(answers))
-    assert trl == tunix == [pytest.approx(1, abs=0.01), -2, 0, 0]
-
-
 def test_score_prints_one_result_a_group_and_never_imports_jax(tmp_path, server):
     file = tmp_path / "groups.jsonl"
     write_whole(file, f"\ufeff{examples.VERIFIABLE.model_dump_json()}\r\n\r\n{examples.OPEN_ENDED.model_dump_json()}")
@@ -191,3 +167,17 @@ def test_score_prints_one_result_a_group_and_never_imports_jax(tmp_path, server)
     refused = command("score", file)
     assert (refused.returncode, refused.stdout) == (1, "")
     assert "line 2: completions" in refused.stderr
+
+
+def test_rules_that_import_a_module_from_its_earlier_place_still_load(reward_dir):
+    lines = [
+        "import support.steps",
+        "from support.reward import loops",
+        "from support.reward.answers import is_correct",
+        "def right(p, text): return bool(p.answer) and is_correct(support.steps.read_layout(text).answers[0], p)",
+        "PENALTIES.append(lambda p, text, _: right(p, text) / 4)",
+    ]
+    with (reward_dir / "reward.py").open("a") as file:
+        file.write("\n".join(lines))
+    (result,) = local_scorer(smoke(reward_dir=reward_dir, reward_profile="")).score([examples.VERIFIABLE])
+    assert result.scores[0].reward == 0.75

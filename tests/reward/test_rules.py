@@ -7,9 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support.data.problems import make_problem
+from support.facts.reading import read_completion
 from support.judge.request import ANSWER_CRITERIA, REASONING_CRITERIA, Rating
 from support.records import Completion, Group, Prompt
-from support.reward import examples, facts
+from support.reward import examples
 from support.reward.degradations import SALAD, disguised, spelt
 from support.reward.examples import tagged
 from support.reward.ratings import even_rating
@@ -27,7 +28,7 @@ prose = st.lists(st.text("bcdfghklmnp", min_size=3, max_size=7), min_size=1, max
 
 def reward(prompt, text, rating, profile, truncated=False):
     rules = shipped_rules().current()[0]
-    found = facts.read(prompt, Completion(text=text, truncated=truncated)).facts
+    found = read_completion(prompt, Completion(text=text, truncated=truncated)).facts
     return rules.score(prompt, text, found, rating, rules.config(profile)).reward
 
 

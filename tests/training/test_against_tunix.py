@@ -20,17 +20,16 @@ from tunix.rl.grpo.grpo_learner import GRPOConfig, GRPOLearner
 from tunix.rl.rollout.base_rollout import RolloutConfig
 from tunix.sft.checkpoint_manager import CheckpointManager
 
-from support.grpo import outcome_advantages
+from support.grpo import outcome_advantages, padded
 from support.model import tunix_fixes
 from support.model.loading import load_policy
-from support.model.packing import Tree
 from support.model.sampling import Plan, sample
 from support.reward.adapters import tunix_reward
 from support.reward.scoring import LocalScorer
-from support.run_folder import RunFolder
-from support.training import checkpoints
-from support.training.learner import Learner, Lesson
-from tests.helpers import logits_of, own_logprobs, random_adapters, shipped_rules, smoke
+from support.run import checkpoints
+from support.run.folder import RunFolder
+from support.training.learner import Learner
+from tests.helpers import logits_of, own_logprobs, random_adapters, rollout_of, shipped_rules, smoke
 
 
 def stock_models(policy, settings, adapters=None):
@@ -97,7 +96,7 @@ def test_the_gradient_equals_grpo_learners(model, mesh, algorithm, monkeypatch):
     (example,) = jax.device_get(examples)
     rows = [ids[mask].tolist() for ids, mask in zip(example.completion_ids, example.completion_mask, strict=True)]
     assert len(set(map(len, rows))) > 2
-    lessons, learner = [], Learner(policy, settings)
+    rollouts, by_token, learner = [], [], Learner(policy, settings)
     for at in (0, 4):
         prompt, advantages = (
             example.prompt_ids[at][example.prompt_mask[at]].tolist(),
@@ -105,10 +104,9 @@ def test_the_gradient_equals_grpo_learners(model, mesh, algorithm, monkeypatch):
         )
         kept = [(row, a) for row, a in zip(rows[at : at + 4], advantages, strict=True) if row]
         logprobs = [own_logprobs(policy, adapters, prompt, row) for row, _ in kept]
-        lessons.append(
-            Lesson(Tree(prompt, [row for row, _ in kept]), [np.full(len(row), a) for row, a in kept], logprobs)
-        )
-    gradient, _ = learner.gradient(adapters, lessons)
+        rollouts.append(rollout_of(prompt, [row for row, _ in kept], logprobs))
+        by_token += [[a] * len(row) for row, a in kept]
+    gradient, _ = learner.gradient(adapters, rollouts, padded(by_token, 16))
     for name, layer, variable in variables(engine.actor_trainer.model):
         wanted = np.array(adapters[name][layer]) - np.array(variable.get_value())
         assert np.abs(wanted).max() > 1e-3
@@ -125,7 +123,7 @@ def test_greedy_decoding_equals_tunixs_sampler(model, mesh, merge, monkeypatch):
     with stock_rope(monkeypatch), policy.network.mesh:
         wanted = stock(texts, 12, max_prompt_length=16, eos_tokens=[1], return_logprobs=True)
     prompts = [[2, *policy.chat.encode(text)] for text in texts]
-    groups = sample(policy, adapters, prompts, Plan(2, 16, 12, (1,), opening=tuple(prompts[0][:3])))
+    groups = sample(policy, adapters, prompts, Plan(2, 16, 12, (1,), prefix=tuple(prompts[0][:3])))
     for group, tokens, logprobs in zip(groups, wanted.tokens, wanted.logprobs, strict=True):
         assert [each.tokens for each in group] == [tokens.tolist()] * 2
         np.testing.assert_allclose([each.logprobs for each in group], [logprobs] * 2, atol=1e-4)
@@ -135,7 +133,7 @@ def test_greedy_decoding_equals_tunixs_sampler(model, mesh, merge, monkeypatch):
 def test_a_checkpoint_restores_into_plain_tunix(policy, tmp_path, loader):
     run, adapters = RunFolder.open(smoke(run_dir=tmp_path)), random_adapters(policy.network)
     state = Learner(policy, run.settings).start(adapters)
-    checkpoints.save(run, policy.network, state, None, checkpoints.Progress(step=7))
+    checkpoints.save(run, policy.network, checkpoints.Checkpoint(state, None, checkpoints.Progress(step=7)))
     _, actor = stock_models(policy, run.settings)
     if loader == "orbax":
         shapes = jax.tree.map(

@@ -8,33 +8,30 @@ import jax
 import numpy as np
 import pytest
 
-from support.errors import UserError
+from support.errors import Interrupted, UserError
 from support.model.loading import fresh_adapters
 from support.records import Result
 from support.reward import examples
 from support.reward.rules import read_sources, version_of
 from support.reward.setup import local_scorer
-from support.run_folder import RunFolder, exclusively
-from support.training import budget, checkpoints
+from support.run import checkpoints
+from support.run.folder import RunFolder, exclusively
+from support.training import schedule
 from support.training.rollouts import prompts_at
-from tests.helpers import ROOT, SimulatedClock, smoke, trainer_for
+from tests.helpers import ROOT, SimulatedClock, same, smoke, trainer_for
 from tests.stand_ins import gemini_error
 
 
-class Interrupted(Exception):
+class Crash(Exception):
     pass
 
 
-def interrupt_at(step):
+def crash_at(step):
     def on_step(metrics):
         if metrics["step"] == step:
-            raise Interrupted
+            raise Crash
 
     return on_step
-
-
-def same(first, second):
-    return jax.tree.all(jax.tree.map(np.array_equal, jax.device_get(first), jax.device_get(second)))
 
 
 @pytest.mark.parametrize(
@@ -44,18 +41,48 @@ def test_a_resumed_run_equals_an_unbroken_one(policy, tmp_path, options):
     unbroken = trainer_for(policy, tmp_path / "unbroken", steps=7, **options)
     unbroken.train()
     for step in (1, 3, 6):
-        with pytest.raises(Interrupted):
-            trainer_for(policy, tmp_path / "broken", steps=7, **options).train(interrupt_at(step))
-    for _ in range(2):  # A finished run takes no further step.
+        with pytest.raises(Crash):
+            trainer_for(policy, tmp_path / "broken", steps=7, **options).train(crash_at(step))
+    for message in ("Finished 7 steps.", "Nothing new was trained: this run had its 7 steps."):
         resumed = trainer_for(policy, tmp_path / "broken", steps=7, **options)
-        assert resumed.train().steps == 7
-    assert same((resumed.state, resumed.reference), (unbroken.state, unbroken.reference))
+        assert resumed.train().message.startswith(message)
+        assert resumed.run.manifest["ending"]["message"] == "Finished 7 steps."
+    assert same(resumed.checkpoint[:2], unbroken.checkpoint[:2])
     assert not same(resumed.state.adapters, fresh_adapters(policy.network, 0))
     assert list(resumed.run.rollouts()) == list(unbroken.run.rollouts())
     assert [row["step"] for row in resumed.run.metrics()] == list(range(1, 8))
     assert resumed.run.saved_steps == [6, 7]
     # With a warm start this holds only if the reference is the warm-started model.
     assert resumed.run.metrics()[0]["kl"] < 1e-6
+
+
+@pytest.mark.parametrize("place", ["advantage_fn", "learner.update", "run.record", "scorer.health"])
+def test_an_interrupt_anywhere_saves_the_last_whole_step(policy, tmp_path, place):
+    unbroken, trainer = (trainer_for(policy, tmp_path / name, overlap_scoring="on", steps=5) for name in "ab")
+    owner, _, name = place.rpartition(".")
+    owner = getattr(trainer, owner) if owner else trainer
+    real = getattr(owner, name)
+
+    def interrupting(*arguments):
+        real(*arguments)
+        raise KeyboardInterrupt
+
+    with pytest.raises(Interrupted, match="Saved step 3 of 5"):
+        trainer.train(lambda metrics: metrics["step"] == 3 and setattr(owner, name, interrupting))
+    assert (trainer.run.saved_steps, len(trainer.run.metrics())) == ([2, 3], 3)
+    assert "(it was interrupted): the last checkpoint is step 3 of 5" in trainer.run.unfinished()
+    resumed = trainer_for(policy, tmp_path / "b", overlap_scoring="on", steps=5)
+    resumed.train(), unbroken.train()
+    assert same(resumed.state, unbroken.state)
+    assert (list(resumed.run.rollouts()), resumed.run.unfinished()) == (list(unbroken.run.rollouts()), None)
+
+
+def test_the_base_model_is_never_passed_off_as_trained(policy, tmp_path):
+    trainer = trainer_for(policy, tmp_path)
+    with pytest.raises(Crash):
+        trainer.train(crash_at(1))
+    with pytest.raises(UserError, match=r"no trained model yet.*step 0 of 4"):
+        checkpoints.require_trained(trainer.run)
 
 
 KILL_WHILE_SAVING = """
@@ -99,15 +126,15 @@ def test_rules_are_broken_then_mended_in_one_process(policy, tmp_path, reward_di
 
 def test_the_next_batch_is_sampled_while_this_one_is_scored_and_no_further(policy, tmp_path):
     trainer, lags, second_sampled = trainer_for(policy, tmp_path, overlap_scoring="on"), [], threading.Event()
-    score = trainer.scorer.score
+    score, sample = trainer.scorer.score, trainer._sample
 
     def slow_score(groups):
-        while len(groups) == 2 and not second_sampled.wait(0.01):
-            if len(trainer.progress.pending) == 2:
-                second_sampled.set()
+        if len(groups) == 2:
+            second_sampled.wait()
         return score(groups)
 
     trainer.scorer.score = slow_score
+    trainer._sample = lambda step: (sample(step), step == 1 and second_sampled.set())[0]
     timer = threading.Timer(120, lambda: (lags.append("never overlapped"), second_sampled.set()))
     timer.start()
     trainer.train(lambda _: lags.append(len(trainer.progress.pending)))
@@ -136,7 +163,7 @@ def test_calls_in_flight_do_not_make_the_judge_look_cheaper(server):
     scorer.score([examples.VERIFIABLE])
 
     def affordable():
-        return budget.affordable_steps(settings, 60, [1], scorer.judge, 0)["spending cap"]
+        return schedule.affordable_steps(settings, 60, [1], scorer.judge, 0)["spending cap"]
 
     before, server.fault = affordable(), lambda: during.append(affordable())
     scorer.score([examples.OPEN_ENDED])
@@ -147,7 +174,7 @@ def test_early_drops_still_stop_a_run_whose_schedule_is_then_cut(policy, tmp_pat
     trainer = trainer_for(policy, tmp_path, steps=99)
     score, dropped = trainer.scorer.score, [Result(version="v", dropped="no verdict")] * 2
     trainer.scorer.score = lambda groups: dropped if len(groups) == 2 and trainer.progress.step < 4 else score(groups)
-    monkeypatch.setattr(budget, "affordable_steps", lambda *_: {"time": 1})
+    monkeypatch.setattr(schedule, "affordable_steps", lambda *_: {"time": 1})
     assert "8 of the last 10 groups could not be scored (no verdict)" in trainer.train().message
 
 
@@ -191,9 +218,9 @@ def test_nine_simulated_hours_with_slow_steps_and_an_outage_end_in_time(policy, 
     trainer = trainer_for(policy, tmp_path, clock, judge="gemini", steps=625, time_limit_hours=9, checkpoint_every=99)
     update = trainer.learner.update
 
-    def slow_update(state, lessons, rate, reference):
+    def slow_update(state, rollouts, advantages, loss_fn, rate, reference):
         clock.sleep(0 if not rate else 900 if trainer.progress.step < 10 else 2000)
-        return update(state, lessons, rate, reference)
+        return update(state, rollouts, advantages, loss_fn, rate, reference)
 
     trainer.learner.update = slow_update
     server.fault = lambda: gemini_error(503, "UNAVAILABLE") if 12 <= trainer.progress.step < 15 else None
@@ -221,8 +248,8 @@ def test_the_spending_cap_shortens_the_schedule(policy, tmp_path, server):
 
 
 def test_a_run_goes_on_from_a_read_only_copy_or_a_backup(policy, tmp_path):
-    with pytest.raises(Interrupted):
-        trainer_for(policy, tmp_path / "input/notebook/run", backup_dir=tmp_path / "drive").train(interrupt_at(3))
+    with pytest.raises(Crash):
+        trainer_for(policy, tmp_path / "input/notebook/run", backup_dir=tmp_path / "drive").train(crash_at(3))
     files = {path: path.read_bytes() for path in (tmp_path / "input").rglob("*") if path.is_file()}
     for path in files:
         path.chmod(0o444)
@@ -269,7 +296,7 @@ def test_each_epoch_sees_every_prompt_once_in_a_new_order():
 
 
 def test_the_schedule_warms_up_and_falls_to_zero():
-    rates = [budget.learning_rate(smoke(warmup_steps=3, learning_rate=1), update, 20) for update in range(21)]
+    rates = [schedule.learning_rate(smoke(warmup_steps=3, learning_rate=1), update, 20) for update in range(21)]
     assert rates[:4] == pytest.approx([0.25, 0.5, 0.75, 1])
     assert rates[3:] == sorted(rates[3:], reverse=True)
     assert rates[-1] == pytest.approx(0, abs=1e-6)
@@ -298,4 +325,5 @@ def test_a_run_starts_by_naming_what_its_reward_pays_for(policy, tmp_path, rules
     assert trainer.train(warn=warnings.append).reason == "finished"
     named = trainer.run.manifest["paying_degradations"]
     assert bool(named) == pays
-    assert all(name.capitalize() in line for name, line in zip(named, warnings, strict=True))
+    hiding = [line for line in warnings if "hide its work" in line]
+    assert all(name.capitalize() in line for name, line in zip(named, hiding, strict=True))

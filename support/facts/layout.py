@@ -1,0 +1,89 @@
+"""Find a completion's blocks, and cut its reasoning into steps with exact character spans."""
+
+import re
+from dataclasses import dataclass
+
+from support.facts.patterns import regex
+from support.records import Span
+
+TAG = regex(r"<(?P<name>/?(?:reasoning|answer))>", re.IGNORECASE, finds=["«<answer>»9«</Answer>»"], skips=["<think>"])
+_INTERJECTION = r"^\W*(?:wait|oops|no,|actually,|correction|hold on)"
+_ADMISSION = r"(?:my|a|the) (?:mistake|error|miscalculation)|(?:that|this)(?:'s| is| was) (?:wrong|incorrect|not right)"
+_RESTART = r"let(?:'s| me| us) (?:redo|correct|re-?(?:calculate|evaluate))"
+RETRACTION = regex(
+    rf"{_INTERJECTION}|\b(?:{_ADMISSION}|{_RESTART})",
+    re.IGNORECASE,
+    finds=["«Wait», «that is wrong».", "«Let me recalculate»."],
+    skips=["They wait 5 minutes."],
+)
+_REASONING, _ANSWER = ["reasoning", "/reasoning"], ["answer", "/answer"]
+_SENTENCE_GAP, _AFTER_NON_LATIN_STOP = r"(?<=[.!?])(?<![\d)]!)[ \t]+(?![a-z])", "(?<=[。！？।؟])"
+_STEP_BREAK = regex(
+    rf"\n|{_SENTENCE_GAP}|{_AFTER_NON_LATIN_STOP}",
+    finds=["Add 2.5.« »Then stop.", "是九。«»所以"],
+    skips=["5! = 120", "3 lbs. of rice"],
+)
+_LIST_MARKER = regex(r"\W*(?:step\s*)?\d{1,3}[.):]\W*", re.IGNORECASE, finds=["«1. »", "«**Step 2:** »"])
+
+
+@dataclass(frozen=True)
+class Layout:
+    text: str
+    tags: list[str]
+    reasoning: Span
+    """The first reasoning block. Without one, all that comes before the answer."""
+    answer_spans: list[Span]
+    """Every answer block. Without one, what follows the reasoning, or else the whole text."""
+    steps: list[Span]
+
+    @property
+    def well_formed(self) -> bool:
+        return self.tags == _REASONING + _ANSWER and not self.stray_tags
+
+    @property
+    def stray_tags(self) -> bool:
+        one_inside_another = TAG.search(TAG.sub("", self.text)) is not None
+        return one_inside_another or self.tags not in ([], _REASONING, _ANSWER, _REASONING + _ANSWER)
+
+    @property
+    def answers(self) -> list[str]:
+        return [self.text[start:end].strip() for start, end in self.answer_spans]
+
+    @property
+    def step_texts(self) -> list[str]:
+        return [self.text[start:end] for start, end in self.steps]
+
+
+def read_layout(text: str) -> Layout:
+    """The tags, blocks and steps of any text, however badly it is tagged."""
+    marks = list(TAG.finditer(text))
+    tags = [mark["name"].lower() for mark in marks]
+    stops = [mark.start() for mark in marks] + [len(text)]
+    after = [(tag, (mark.end(), stop)) for tag, mark, stop in zip(tags, marks, stops[1:], strict=True)]
+
+    def following(name: str) -> list[Span]:
+        return [span for tag, span in after if tag == name]
+
+    reasoning = (following("reasoning") or [(0, stops[0])])[0]
+    trailing = [(start, end) for start, end in following("/reasoning") if text[start:end].strip()]
+    answers = following("answer") or trailing[-1:] or [reasoning]
+    return Layout(text, tags, reasoning, answers, cut_steps(text, reasoning))
+
+
+def step_texts(text: str) -> list[str]:
+    """The steps of a text that has no tags, such as a reference."""
+    return [text[start:end] for start, end in cut_steps(text, (0, len(text)))]
+
+
+def cut_steps(text: str, within: Span) -> list[Span]:
+    """The span of each line or sentence inside `within`. A list's number stays with the sentence that it opens."""
+    start, stop = within
+    steps = []
+    for end in [*(cut.end() for cut in _STEP_BREAK.finditer(text, start, stop)), stop]:
+        piece = text[start:end]
+        if end < stop and len(piece) < 20 and "\n" not in piece and _LIST_MARKER.fullmatch(piece):
+            continue
+        if piece.strip():
+            steps.append((start + len(piece) - len(piece.lstrip()), start + len(piece.rstrip())))
+        start = end
+    return steps

@@ -1,0 +1,80 @@
+"""Decide a run's settings, and remember who set each.
+
+There is one rule. The settings are the profile's, changed by what the command line and each
+notebook's parameters cell set when it was last run on that folder, the latest on top. `None` sets nothing.
+Token limits that nobody sets are sized to the user's own prompts.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from support.data import limits
+from support.data.mix import own_prompts
+from support.model.chat import Chat
+from support.run.folder import COMMAND_LINE, RunFolder, SetBy, stored_run
+from support.settings import FIXED_SETTINGS, Settings, load_settings, named_in_file
+
+KEPT, SIZED = "the run's start", "the prompts' lengths"
+_FINDING_THE_RUN = ("run_dir", "backup_dir", "continue_from")
+
+
+@dataclass(frozen=True)
+class Choices:
+    settings: Settings
+    set_by: SetBy
+    """What the manifest is to record."""
+    kept: list[str]
+    """Fixed settings that nobody names, in which a started run differs from its profile as that is now."""
+
+    @property
+    def sources(self) -> dict[str, str]:
+        """For each setting that is not left to the profile, who set it."""
+        return _sources(self.set_by) | dict.fromkeys(self.kept, KEPT)
+
+    def open(self) -> RunFolder:
+        return RunFolder.open(self.settings, self.set_by)
+
+
+def _sources(set_by: SetBy) -> dict[str, str]:
+    return {name: source for source, values in set_by.items() for name in values}
+
+
+def choose(profile: str, given: Mapping[str, Any], source: str = COMMAND_LINE, size: bool = True) -> Choices:
+    """The settings in force once `source` has set `given`, in place of all that it set before. Nothing is written.
+
+    The command line runs every cell again, so it also forgets what they set. Without `size`,
+    a new run's prompts and tokenizer are left unread.
+    """
+    run = stored_run(load_settings(profile, {name: given.get(name) for name in _FINDING_THE_RUN}))
+    run = run if run and run.settings.profile == profile else None
+    others: SetBy = run.manifest["set_by"] if run else {}
+    before, sized = others.pop(source, {}), others.pop(SIZED, {})
+    others = {} if source == COMMAND_LINE else others
+    values = {name: value for each in others.values() for name, value in each.items()}
+    own = {name: value for name, value in given.items() if value is not None}
+    asked = load_settings(profile, {**given, **values, **own}).model_dump(mode="json")
+    # The command line hands its values to every notebook, which does not make them the notebook's.
+    handed = [name for name, by in _sources(others).items() if by == COMMAND_LINE and values[name] == asked[name]]
+    set_by = others | {source: {name: asked[name] for name in own if name in asked.keys() - {"run_dir", *handed}}}
+
+    chosen, kept = values | own, {}
+    named = dict.fromkeys(named_in_file(profile)) | chosen
+    if run and run.saved_steps:
+        # Setting a value, or no longer setting it, asks for a change, which the folder will refuse.
+        stored, spoken_for = run.settings.model_dump(mode="json"), named | before | sized
+        kept = {name: stored[name] for name in FIXED_SETTINGS if name not in spoken_for and stored[name] != asked[name]}
+        sized = {name: value for name, value in sized.items() if name not in named}
+    else:
+        sized = _sized(load_settings(profile, chosen), named) if size and asked["prompts_file"] else {}
+    set_by = ({SIZED: sized} if sized else {}) | set_by
+    return Choices(load_settings(profile, sized | chosen | kept), set_by, list(kept))
+
+
+def _sized(settings: Settings, named: Mapping[str, Any]) -> dict[str, Any]:
+    count = min(settings.prompt_count + settings.heldout_count, limits.GENERATED_SAMPLE)
+    prompts = [prompt for _, prompt in own_prompts(settings.prompts_file, settings.prompt_columns, count).rows]
+    chat = Chat.for_policy(settings)
+    return limits.sized_limits(
+        settings, named, prompts, lambda each: len(chat.ask(each)), lambda text: len(chat.encode(text))
+    )

@@ -1,0 +1,105 @@
+"""Execute the numbered notebooks with Papermill, one kernel after another."""
+
+import os
+import shutil
+import signal
+import sys
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import papermill
+from jupyter_client.manager import AsyncKernelManager
+
+from support.errors import Interrupted, StopRun, UserError
+from support.run.choices import choose
+from support.run.clock import STARTED_AT
+from support.run.folder import RunFolder, exclusively
+from support.settings import project_folder, shipped_folder
+
+_SENTENCES = {each.__name__: each for each in (UserError, StopRun, Interrupted)}
+
+
+def copy_series(target: Path) -> None:
+    """Copy the shipped notebooks and params into a folder that has neither."""
+    for name in ("notebooks", "params"):
+        if (target / name).exists():
+            raise UserError(f"{target / name} already exists, so nothing was copied. Name another folder.")
+    for name in ("notebooks", "params"):
+        shutil.copytree(shipped_folder() / name, target / name, ignore=shutil.ignore_patterns("__pycache__", ".*"))
+
+
+def execute(notebook: Path, run: RunFolder, overrides: Mapping[str, Any]) -> None:
+    """Run one notebook on this run, and keep the executed copy there. Its failure is raised as a sentence."""
+    executed, handler, interrupts = run.path / "notebooks" / notebook.name, signal.getsignal(signal.SIGINT), []
+
+    class Kernel(AsyncKernelManager):
+        """Ctrl-C goes to the kernel, so that training can save. Papermill would shut it down at once."""
+
+        async def start_kernel(self, **options: Any) -> None:  # type: ignore[override]
+            await super().start_kernel(**options)
+            signal.signal(signal.SIGINT, self._pass_on)
+
+        async def _async_interrupt_kernel(self) -> None:
+            """Do nothing. Shutting down calls this, and an idle kernel would log it as an error."""
+
+        def _pass_on(self, number: int, _: Any) -> None:
+            interrupts.append(number)
+            signal.signal(number, handler)  # A second one is not kept waiting.
+            if pid := getattr(self.provisioner, "pid", None):
+                os.kill(pid, number)
+
+    os.environ["JUPYTER_PREFER_ENV_PATH"] = "1"  # This environment's kernel, not the host's.
+    executed.parent.mkdir(exist_ok=True)
+    try:
+        papermill.execute_notebook(
+            notebook,
+            executed,
+            {**overrides, "profile": run.settings.profile, "run_dir": str(run.path)},
+            kernel_name="python3",
+            kernel_manager_class=Kernel,
+            progress_bar=False,
+            stdout_file=sys.stdout,
+            # A host's IPython configuration may name a kernel class that only its own Python has.
+            extra_arguments=["--IPKernelApp.kernel_class=ipykernel.ipkernel.IPythonKernel", "--log-level=ERROR"],
+        )
+    except papermill.PapermillExecutionError as error:
+        if sentence := _SENTENCES.get(error.ename):
+            raise sentence(error.evalue) from None
+        if not interrupts:
+            raise UserError(
+                f"{notebook.name} failed with {error.ename}: {error.evalue}\nThe traceback is in {executed}."
+            ) from None
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    if interrupts:
+        raise Interrupted(f"Interrupted in {notebook.name}. The same command goes on.")
+
+
+def run_series(profile: str, overrides: Mapping[str, Any]) -> None:
+    """Execute notebooks 01 to 06. If a fault ends training early, they are all run before it is raised."""
+    os.environ.setdefault(STARTED_AT, str(time.time()))
+    choices = choose(profile, overrides)
+    settings = choices.settings
+    if choices.kept:
+        values = ", ".join(f"{name}={getattr(settings, name)}" for name in choices.kept)
+        print(f"This run started with other values than its profile has now. It keeps its own {values}.")
+        print("For a run with the profile's values, choose a new folder (run_dir, or --out).")
+    settings.folder.mkdir(parents=True, exist_ok=True)
+    with exclusively(settings.folder, "series"):
+        run, stop = choices.open(), None
+        # As validated, so that every notebook is given exactly these values.
+        given = settings.model_dump(mode="json", include=set(overrides) - {"profile"})
+        for notebook in sorted((project_folder() / "notebooks").glob("0[1-6]_*.ipynb")):
+            print(f"\n== {notebook.stem}", flush=True)
+            try:
+                execute(notebook, run, given)
+            except StopRun as error:
+                # What was learnt before the judge failed is still evaluated and exported.
+                if not any(run.saved_steps):
+                    raise
+                stop = error
+        run.back_up()
+    if stop:
+        raise stop

@@ -1,0 +1,105 @@
+"""tests/released/run is a `laptop` run folder at format version 1, without its weights."""
+
+import json
+import shutil
+
+import pytest
+
+from support.data.mix import build_mix
+from support.errors import UserError
+from support.run.choices import choose
+from support.run.folder import RunFolder
+from support.settings import FIXED_SETTINGS, load_settings
+from support.training.prompts import choose_prompts, save_mix
+from tests.helpers import ROOT, smoke
+
+RELEASED = json.loads((ROOT / "tests/released/run/manifest.json").read_text())
+RETIRED = {"late_clip": 0.5, "judge_api_version": "", "max_dropped_share": 0.5}
+AS_TYPED = {"prompt_count": 4, "heldout_count": 2}
+
+
+def started(folder):
+    (folder / "checkpoints/actor/0").mkdir(parents=True)
+    (folder / "checkpoints/actor/0/progress.json").write_text("{}")
+    return folder
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return started(shutil.copytree(ROOT / "tests/released/run", tmp_path / "run"))
+
+
+def reopen(profile="laptop", **overrides):
+    overrides = {name: value if isinstance(value, int | float) else str(value) for name, value in overrides.items()}
+    return choose(profile, overrides).open()
+
+
+def fixed(settings):
+    return {name: settings[name] for name in FIXED_SETTINGS if name in RELEASED["settings"]}
+
+
+def test_it_opens_whole_and_unchanged(folder):
+    run = RunFolder.read(folder)
+    opened = run.settings.model_dump(mode="json") | run.manifest["retired_settings"]
+    assert opened == RELEASED["settings"] | {"adam_beta1": 0.9}
+    assert json.loads((folder / "manifest.json").read_text()) == RELEASED
+
+
+@pytest.mark.parametrize("route", ["run_dir", "continue_from", "backup_dir"])
+def test_the_same_command_resumes_it_with_its_own_settings_and_prompts(folder, tmp_path, route):
+    prompts = RunFolder.read(folder).prompts("train")
+    for _ in range(2):
+        run = reopen(**AS_TYPED | {"run_dir": tmp_path / "new", route: folder})
+        assert fixed(run.settings.model_dump(mode="json")) == fixed(RELEASED["settings"])
+    assert run.settings.adam_beta1 == 0.9 != load_settings("laptop").adam_beta1
+    assert run.settings.warm_start_steps == 10 != load_settings("laptop").warm_start_steps
+    mix = build_mix(run.settings, lambda _: 1)
+    assert mix.train != save_mix(run, mix).train == run.prompts("train") == prompts
+    assert (run.manifest["format_version"], run.manifest["retired_settings"]) == (3, RETIRED)
+
+
+def test_a_version_2_manifest_opens_whole(folder):
+    settings = {name: value for name, value in RELEASED["settings"].items() if name != "late_clip"}
+    second = {"format_version": 2, "settings": settings, "overrides": AS_TYPED, "retired_settings": {"late_clip": 0.5}}
+    (folder / "manifest.json").write_text(json.dumps(RELEASED | second))
+    manifest = reopen(run_dir=folder, **AS_TYPED).manifest
+    assert (manifest["retired_settings"], manifest["set_by"]) == (RETIRED, {"the command line": AS_TYPED})
+
+
+def test_a_notebook_opens_it_with_its_own_settings(folder):
+    choices = choose("laptop", {"run_dir": str(folder), "steps": None}, "notebook 06")
+    assert fixed(choices.open().settings.model_dump(mode="json")) == fixed(RELEASED["settings"])
+    assert (choices.sources["steps"], choices.sources["prompt_count"]) == ("the run's start", "the command line")
+
+
+def test_its_prompts_are_not_read_again_by_a_later_reader(folder):
+    run = reopen(run_dir=folder, **AS_TYPED)
+    assert choose_prompts(run, chat=None).train == run.prompts("train")
+
+
+def test_asking_for_a_change_is_still_refused(folder):
+    with pytest.raises(UserError, match="steps was 16 and is now"):
+        reopen(run_dir=folder, steps=load_settings("laptop").steps, **AS_TYPED)
+    with pytest.raises(UserError, match="prompt_count was 4"):
+        reopen(run_dir=folder)
+
+
+def test_an_edit_to_your_own_profile_is_refused_not_passed_over(tmp_path):
+    mine = tmp_path / "mine.yaml"
+    mine.write_text("profile: smoke\nlearning_rate: 0.5")
+    started(reopen(str(mine), run_dir=tmp_path / "run").path)
+    mine.write_text("profile: smoke\nlearning_rate: 0.25")
+    with pytest.raises(UserError, match=r"learning_rate was 0\.5 and is now 0\.25"):
+        reopen(str(mine), run_dir=tmp_path / "run")
+
+
+def test_a_changed_prompts_file_is_refused(tmp_path):
+    file = tmp_path / "mine.csv"
+    file.write_text("question,answer\n" + "".join(f"What is {n} + 1?,{n + 1}\n" for n in range(5)))
+    run = RunFolder.open(smoke(run_dir=tmp_path / "run", prompts_file=file, mix_in=4))
+    first = save_mix(run, build_mix(run.settings, lambda _: 1))
+    started(run.path)
+    assert save_mix(run, build_mix(run.settings, lambda _: 1)) == first
+    file.write_text(file.read_text().replace(",3\n", ",4\n"))
+    with pytest.raises(UserError, match="The data is not"):
+        save_mix(run, build_mix(run.settings, lambda _: 1))
