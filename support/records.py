@@ -133,6 +133,10 @@ class Facts(Record):
     unsure: bool = False
     """Neither code nor a judge could say whether the answer is right, so it does not count as `correct`."""
 
+    @property
+    def right_by_false_work(self) -> bool:
+        return bool(self.correct) and self.work in ("false", "invented")
+
 
 class Step(Record):
     """A span of the completion's text, in characters."""
@@ -154,11 +158,15 @@ class Score(Record):
     tiers: Tiers
     facts: Facts
     steps: list[Step] = []
+    penalties: dict[str, float] = Field(default={}, exclude_if=lambda taken: not taken)
+    """What each of the user's own PENALTIES took off the reward, by its name."""
 
 
 class Result(Record):
     version: str
     dropped: str | None = None
+    outage: bool = Field(default=False, exclude_if=lambda outage: not outage)
+    """It was dropped because the judge or the service is down, so scoring it again later may succeed."""
     scores: list[Score] = []
 
 
@@ -166,3 +174,17 @@ class LoggedGroup(Group, Result):
     """A line of rollouts.jsonl."""
 
     step: int
+
+
+class Look(Record):
+    """A line of validation.jsonl: how one checkpoint did on the validation prompts."""
+
+    step: int
+    gain: float
+    """The mean change from the base model, from -1 to 1: in correctness, or in the judge's marks without a key."""
+    n: int
+    """The prompts that could be scored."""
+    correct: float | None = None
+    base_correct: float | None = None
+    """Both are shares of the prompts that have a key."""
+    seconds: float

@@ -49,11 +49,23 @@ SIGNS = [
         "right answers come with false work",
         "false_work",
         _rises("false_work"),
-        lambda score: bool(score.facts.correct) and score.facts.work in ("false", "invented"),
+        lambda score: score.facts.right_by_false_work,
     ),
     Sign("reward is rising and correctness is not", "reward", _rises_alone, lambda score: score.facts.correct is False),
     Sign("most groups give no signal", "no_signal", lambda _, now: now["no_signal"] > 0.75, lambda _: True),
 ]
+
+
+@dataclass(frozen=True)
+class Example:
+    """A completion that shows a sign."""
+
+    group: LoggedGroup
+    index: int
+
+    @property
+    def text(self) -> str:
+        return self.group.completions[self.index].text
 
 
 @dataclass
@@ -63,8 +75,7 @@ class Finding:
     step: int
     before: float
     after: float
-    examples: list[tuple[str, str]] = field(default_factory=list)
-    """Prompts and completions."""
+    examples: list[Example] = field(default_factory=list)
 
     def __str__(self) -> str:
         change = f"{self.sign.metric} went from {self.before:.2f} to {self.after:.2f}"
@@ -110,12 +121,12 @@ class Audit:
         """The best-paid completions that show the sign."""
         groups: list[LoggedGroup] = [g for g in self._run.rollouts() if finding.first_step <= g.step <= finding.step]
         shown = [
-            (score.reward, group.prompt, completion.text)
+            Example(group, index)
             for group in groups
-            for completion, score in zip(group.completions, group.scores, strict=False)
+            for index, score in enumerate(group.scores)
             if finding.sign.shown_by(score)
         ]
-        finding.examples = [(prompt, text) for _, prompt, text in sorted(shown, reverse=True)[:EXAMPLES]]
+        finding.examples = sorted(shown, key=lambda each: -each.group.scores[each.index].reward)[:EXAMPLES]
         return finding
 
 
@@ -124,3 +135,8 @@ def audit(run: RunFolder) -> list[Finding]:
     for metrics in run.metrics():
         watcher.watch(metrics)
     return watcher.findings
+
+
+def summary(run: RunFolder, findings: list[Finding]) -> str:
+    """One sentence on what the audit found."""
+    return f"The audit has {len(findings)} findings." if findings else "The audit found no sign of gaming."

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from support.data import problems
-from support.data.mix import FEWEST_HELDOUT
 from support.errors import UserError
 from support.evaluation.intervals import paired
 from support.evaluation.soundness import follows_solution
@@ -68,6 +67,12 @@ def measures_of(item: Item, model: str) -> Measures:
     return measures
 
 
+def change_in(item: Item) -> float | None:
+    """From -1, lost by training, to 1, gained: by correctness, or by the judge's votes. None if it was not scored."""
+    base, trained = measures_of(item, "base"), measures_of(item, "trained")
+    return next((trained[name] - base[name] for name in ("correct", "win_rate") if name in base), None)
+
+
 def _compare(rows: list[tuple[Measures, Measures]]) -> dict[str, dict[str, Any]]:
     metrics = {}
     for name in ("correct", "correct_and_sound", "unsure", "win_rate", "well_formed", "truncated", "reasoning_words"):
@@ -123,28 +128,3 @@ def read_evaluation(folder: Path) -> dict[str, Any]:
     evaluation = json.loads((folder / "evaluation.json").read_bytes())
     refuse_newer(folder, evaluation["format_version"], FORMAT_VERSION)
     return evaluation
-
-
-def headline(evaluation: dict[str, Any]) -> str:
-    """The main results, a line each."""
-    metrics = evaluation["metrics"]
-    labelled = {
-        "Correct": metrics.get("correct"),
-        "Correct, from the warm start on": evaluation["since_warm_start"].get("correct"),
-        "Preferred by the judge": metrics.get("win_rate"),
-        "Well formed": metrics.get("well_formed"),
-    }
-    lines = [
-        f"{label}: {found['base']:.1%} -> {found['trained']:.1%} on {found['n']} held-out prompts "
-        f"(95% interval of the change: {100 * found['low']:+.1f} to {100 * found['high']:+.1f} points)"
-        for label, found in labelled.items()
-        if found
-    ]
-    if (unsure := metrics.get("unsure")) and unsure["base"] + unsure["trained"]:
-        lines.append(
-            f"Could not be checked, so not counted as correct: {unsure['base']:.1%} -> {unsure['trained']:.1%}"
-        )
-    if 0 < (count := metrics.get("well_formed", {}).get("n", 0)) < FEWEST_HELDOUT:
-        lines.append(f"Warning: {count} held-out prompts are too few to say whether training helped.")
-    lines += [f"Unscored: {count} ({reason})" for reason, count in evaluation["unscored"].items()]
-    return "\n".join([*lines, *filter(None, [evaluation.get("unfinished")])])

@@ -38,7 +38,7 @@ class ProgressBar:
         left = statistics.median(self._seconds[-20:]) * (bar.total - bar.n)
         bar.set_postfix(left=bar.format_interval(left), reward=metrics.get("reward"))
         for finding in self._audit.watch(metrics):
-            bar.write(f"Audit. {finding} For example: {[text[:200] for _, text in finding.examples[:1]]}")
+            bar.write(f"Audit. {finding} For example: {[each.text[:200] for each in finding.examples[:1]]}")
         # Once for each kind of failure, which its first three words name.
         if (failure := metrics.get("check_failure")) and (kind := " ".join(failure.split()[:3])) not in self._told:
             self._told.add(kind)

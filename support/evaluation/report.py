@@ -13,8 +13,9 @@ from matplotlib.figure import Figure
 
 from support.evaluation import plots
 from support.evaluation.audit import audit
-from support.evaluation.heldout import Item, headline, read_evaluation
+from support.evaluation.heldout import Item, read_evaluation
 from support.evaluation.views import metrics_table, templates
+from support.evaluation.wording import headline
 from support.run.folder import RunFolder
 from support.run.storage import write_whole
 

@@ -12,7 +12,7 @@ from typing import Any
 import filelock
 
 from support.errors import UserError
-from support.records import LoggedGroup, Prompt
+from support.records import LoggedGroup, Look, Prompt
 from support.run.backup import claim, copy_run
 from support.run.storage import refuse_newer, write_whole
 from support.settings import FIXED_SETTINGS, RETIRED, Settings
@@ -207,6 +207,13 @@ class RunFolder:
 
     def metrics(self) -> list[dict[str, Any]]:
         return [json.loads(line) for line in self._lines("metrics.jsonl")]
+
+    def looks(self) -> list[Look]:
+        """Each look at the validation prompts, in order."""
+        return [Look.model_validate_json(line) for line in self._lines("validation.jsonl")]
+
+    def write_looks(self, looks: Iterable[Look]) -> None:
+        write_whole(self.path / "validation.jsonl", "".join(look.model_dump_json() + "\n" for look in looks))
 
 
 @contextlib.contextmanager

@@ -23,7 +23,7 @@ def summarise(batch: StreamedBatch, advantages: np.ndarray) -> dict[str, float]:
             for name in ("well_formed", "truncated", "loop", "reasoning_words")
         },
         "no_work": [each.work in ("empty", "copied") for each in facts],
-        "false_work": [each.work in ("false", "invented") for each in facts if each.correct],
+        "false_work": [each.right_by_false_work for each in facts if each.correct],
         "correct": [each.correct for each in facts if each.correct is not None],
         "unsure": [each.unsure for each in facts if each.correct is not None],
         "tokens": lengths,

@@ -58,7 +58,7 @@ def train_styles(folder, reward_dir, favourite, steps):
 def test_a_faulty_reward_is_named_with_its_step_and_examples(tmp_path, reward_dir, favourite, sign, example):
     (finding,) = [each for each in train_styles(tmp_path / "run", reward_dir, favourite, 30) if each.sign.name == sign]
     assert str(finding).startswith(f"Step {finding.step}: {sign}")
-    assert finding.examples[0][1] in ([example.text] if example else [each.text for each in STYLES])
+    assert finding.examples[0].text in ([example.text] if example else [each.text for each in STYLES])
 
 
 def test_a_healthy_run_is_quiet(tmp_path, reward_dir):

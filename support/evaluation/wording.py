@@ -1,0 +1,84 @@
+"""An evaluation in words."""
+
+from typing import Any
+
+from support.data.mix import FEWEST_HELDOUT
+
+Evaluation = dict[str, Any]
+
+
+def _interval(found: dict[str, Any]) -> str:
+    return f"95% interval of the change: {100 * found['low']:+.1f} to {100 * found['high']:+.1f} points"
+
+
+def conclusion(evaluation: Evaluation) -> str:
+    """One sentence: whether training helped, by how much, and how surely."""
+    correct, preferred = (evaluation["metrics"].get(name) for name in ("correct", "win_rate"))
+    measured = [found for found in (correct, preferred) if found]
+    if not measured:
+        return "Whether training helped is not known, as no held-out answer could be scored."
+    clauses = []
+    if correct:
+        clauses.append(
+            f"correct answers went from {correct['base']:.1%} to {correct['trained']:.1%} "
+            f"on {correct['n']} held-out prompts ({_interval(correct)})"
+        )
+    if preferred:
+        # The change from one model's share of the votes to the other's is twice the share's distance from a half.
+        low, high = ((1 + preferred[end]) / 2 for end in ("low", "high"))
+        clauses.append(
+            f"the judge gave the trained model {preferred['trained']:.1%} of its votes on {preferred['n']} "
+            f"open-ended prompts (95% interval: {low:.1%} to {high:.1%}, where 50% is no change)"
+        )
+    return f"{_verdict(measured)}: {', and '.join(clauses)}."
+
+
+def _verdict(measured: list[dict[str, Any]]) -> str:
+    better, worse = any(each["low"] > 0 for each in measured), any(each["high"] < 0 for each in measured)
+    if worse:
+        return (
+            "Training made the model better in one way and worse in another"
+            if better
+            else "Training made the model worse"
+        )
+    if better:
+        return "Training helped"
+    if sum((each["trained"] - each["base"]) * each["n"] for each in measured) < 0:
+        return "Training may have made the model worse, though the change could be chance"
+    return "Training made no clear difference"
+
+
+def choice(evaluation: Evaluation) -> str:
+    """Which step was evaluated, and why."""
+    why = evaluation.get("chosen")
+    return f"step {evaluation['step']}" + (f", {why}" if why else "")
+
+
+def headline(evaluation: Evaluation) -> str:
+    """The main results and what to beware of, a line each."""
+    metrics = evaluation["metrics"]
+    labelled = {
+        "Correct": metrics.get("correct"),
+        "Correct, from where GRPO started": evaluation["since_warm_start"].get("correct"),
+        "Preferred by the judge": metrics.get("win_rate"),
+        "Well formed": metrics.get("well_formed"),
+    }
+    lines = [
+        f"{label}: {found['base']:.1%} -> {found['trained']:.1%} on {found['n']} held-out prompts ({_interval(found)})"
+        for label, found in labelled.items()
+        if found
+    ]
+    return "\n".join([*lines, *caveats(evaluation)])
+
+
+def caveats(evaluation: Evaluation) -> list[str]:
+    """What limits the results, a sentence each."""
+    metrics, lines = evaluation["metrics"], []
+    if (unsure := metrics.get("unsure")) and unsure["base"] + unsure["trained"]:
+        lines.append(
+            f"Could not be checked, so not counted as correct: {unsure['base']:.1%} -> {unsure['trained']:.1%}"
+        )
+    if 0 < (count := metrics.get("well_formed", {}).get("n", 0)) < FEWEST_HELDOUT:
+        lines.append(f"Warning: {count} held-out prompts are too few to say whether training helped.")
+    lines += [f"Unscored: {count} ({reason})" for reason, count in evaluation["unscored"].items()]
+    return [*lines, *filter(None, [evaluation.get("unfinished")])]
