@@ -1,5 +1,6 @@
 """A loopback server that answers as Gemini and as an OpenAI-compatible server do. The real SDKs talk to it."""
 
+import contextlib
 import json
 import threading
 import time
@@ -7,10 +8,13 @@ import zlib
 from collections import deque
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import httpx2
+
 from support.judge.request import ANSWER_CRITERIA, REASONING_CRITERIA
 
 KEY = "AQ.not-a-real-key-0123456789"
 DROP, HANG = "drop the connection", "never answer"
+DRIP_HEADERS, DRIP_BODY = "send a header a byte at a time, for ever", "send the body a byte at a time, for ever"
 
 
 def verdict(task, instructions, mark=None):
@@ -50,16 +54,18 @@ def openai_reply(text, finish="stop"):
 class StandIn(ThreadingHTTPServer):
     """Replies come from `script`, then from `fault()` if it gives one, and are otherwise good.
 
-    An entry is (status, body[, headers]), DROP, HANG, or a function from the good verdict to one of those.
+    An entry is (status, body[, headers]), DROP, HANG, a DRIP, or a function from the good verdict to a reply.
+    `refuse(task)` is as `fault()`, for a reply that depends on the request.
     """
 
     request_queue_size = 128
 
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
+    def __init__(self, handler=None):
+        super().__init__(("127.0.0.1", 0), handler or _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.script, self.requests, self.fault, self.mark = deque(), [], lambda: None, None
-        self.latency = self.in_flight = self.most_in_flight = 0
+        self.refuse = lambda task: None
+        self.latency = self.in_flight = self.most_in_flight = self.dripping = 0
         self.lock = threading.Lock()
 
     def __enter__(self):
@@ -87,16 +93,21 @@ class _Handler(BaseHTTPRequestHandler):
         task = json.loads(document)
         with server.lock:
             server.requests.append({"path": self.path, "headers": self.headers, "body": body, "task": task})
-            reply = server.script.popleft() if server.script else server.fault()
+            reply = server.script.popleft() if server.script else server.fault() or server.refuse(task)
             server.in_flight += 1
             server.most_in_flight = max(server.most_in_flight, server.in_flight)
         time.sleep(3 if reply == HANG else server.latency)
         with server.lock:
             server.in_flight -= 1
+        self._send(reply, lambda: verdict(task, instructions, server.mark), wrap)
+
+    def _send(self, reply, good, wrap):
         if reply in (DROP, HANG):
             return
-        good = verdict(task, instructions, server.mark)
-        status, content, *headers = reply(good) if callable(reply) else reply or wrap(json.dumps(good))
+        if reply in (DRIP_HEADERS, DRIP_BODY):
+            self._drip(reply)
+            return
+        status, content, *headers = reply(good()) if callable(reply) else reply or wrap(json.dumps(good()))
         payload = (content if isinstance(content, str) else json.dumps(content)).encode()
         self.send_response(status)
         for name, value in (
@@ -105,3 +116,36 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header(name, value)
         self.end_headers()
         self.wfile.write(payload)
+
+    def _drip(self, kind):
+        """Until the client hangs up."""
+        with self.server.lock:
+            self.server.dripping += 1
+        with contextlib.suppress(OSError):
+            self.wfile.write(b"HTTP/1.1 200 OK\r\n" + (b"x-slow: " if kind == DRIP_HEADERS else b"\r\n"))
+            while True:
+                self.wfile.write(b"x" if kind == DRIP_HEADERS else b" ")
+                time.sleep(0.02)
+        with self.server.lock:
+            self.server.dripping -= 1
+
+
+class Tunnel(StandIn):
+    """Passes requests on to the reward service at `target`, unless `fault()` or `refuse(body)` gives a reply."""
+
+    def __init__(self, target):
+        super().__init__(_TunnelHandler)
+        self.target = target
+
+
+class _TunnelHandler(_Handler):
+    def do_POST(self):
+        server, body = self.server, self.rfile.read(int(self.headers.get("content-length", 0)))
+        server.requests.append({"path": self.path, "body": body})
+        if not (reply := server.fault() or server.refuse(body.decode())):
+            response = httpx2.request(self.command, server.target + self.path, content=body, timeout=120)
+            reply = response.status_code, response.text
+        self._send(reply, None, None)
+
+    def do_GET(self):
+        self.do_POST()

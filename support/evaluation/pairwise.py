@@ -2,17 +2,42 @@
 
 import statistics
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 from support.errors import StopRun
-from support.facts.reading import read_completion
+from support.facts.reading import Reading, read_completion
 from support.judge.client import Judge
-from support.judge.request import Unrated, parse_ratings, rating_request
+from support.judge.outages import map_until_outage
+from support.judge.request import Rating, Unreadable, parse_ratings, rating_request
 from support.records import Completion, Prompt
+from support.reward.ratings import rate_apart, runs_on
 
 Pair = tuple[Prompt, Completion, Completion]
 Votes = tuple[float, float]
 """1 if the second response won, 0 if the first did, 0.5 for a tie: shown in the given order, then swapped."""
+
+
+class Outage(str):
+    """Why a pair has no votes, when the judge was down or time was up. Asking again later may succeed."""
+
+
+def _vote(first: Rating, second: Rating) -> float:
+    one, other = (statistics.fmean([*each.reasoning.values(), *each.answer.values()]) for each in (first, second))
+    return 0.5 if abs(one - other) < 1e-4 else float(other > one)
+
+
+def _vote_apart(judge: Judge, rubric: str, prompt: Prompt, readings: list[Reading]) -> float | None:
+    """The vote on a pair that the judge cannot read together, or None unless a response that runs on explains that.
+
+    Such a response loses if it cannot be read alone either. Left unscored, it would flatter the model that wrote it.
+    """
+    if not any(map(runs_on, readings)):
+        return None
+    (first, one), (second, other) = rate_apart(judge, rubric, prompt, readings)
+    if any(each.facts.unreadable and not runs_on(each) for each in (first, second)):
+        return None
+    if first.facts.unreadable != second.facts.unreadable:
+        return float(first.facts.unreadable)
+    return _vote(one, other)
 
 
 def _votes(judge: Judge, rubric: str, pair: Pair) -> Votes:
@@ -24,26 +49,27 @@ def _votes(judge: Judge, rubric: str, pair: Pair) -> Votes:
     for order in (1, -1):
         candidates = [(reading.layout, reading.facts) for reading in (first, second)[::order]]
         request, ids = rating_request(rubric, pair[0], candidates, shuffle=False)
-        verdict = judge.ask(request, parse_ratings)
-        one, other = (
-            statistics.fmean([*verdict[i].reasoning.values(), *verdict[i].answer.values()]) for i in ids[::order]
-        )
-        votes.append(0.5 if abs(one - other) < 1e-4 else float(other > one))
+        try:
+            verdict = judge.ask(request, parse_ratings)
+        except Unreadable:
+            if (apart := _vote_apart(judge, rubric, pair[0], [first, second])) is None:
+                raise
+            return apart, apart
+        votes.append(_vote(*(verdict[each] for each in ids[::order])))
     return votes[0], votes[1]
 
 
 def vote_on(judge: Judge, rubric: str, pairs: Sequence[Pair]) -> list[Votes | str]:
-    """For each pair, its votes or why it has none."""
+    """For each pair, its votes or why it has none. Once there is an `Outage`, pairs not yet begun are not tried."""
     stops: list[str] = []
 
     def attempt(pair: Pair) -> Votes | str:
         try:
             return stops[0] if stops else _votes(judge, rubric, pair)
-        except Unrated as error:
+        except Unreadable as error:
             return str(error)
         except StopRun as error:
             stops.append(str(error))
             return str(error)
 
-    with ThreadPoolExecutor(judge.settings.judge_concurrency) as pool:
-        return list(pool.map(attempt, pairs))
+    return map_until_outage(attempt, pairs, Outage, judge.settings.judge_concurrency)

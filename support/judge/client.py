@@ -1,5 +1,6 @@
 """The judge's client: calls to a back end are cached, rate-limited, retried, and within a spending cap."""
 
+import contextlib
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,13 +11,35 @@ import tenacity
 
 from support.errors import StopRun
 from support.judge.cache import VerdictCache
-from support.judge.request import Backend, BadVerdict, Reply, Request, TransientError, Unrated, Unreadable
+from support.judge.outages import Retrier, backoff, wait
+from support.judge.request import (
+    Backend,
+    BadVerdict,
+    Overtaxed,
+    Reply,
+    Request,
+    TimedOut,
+    TransientError,
+    Unrated,
+    Unreadable,
+    object_schema,
+)
+from support.judge.secrets import redact, with_secrets
+from support.judge.strain import Strain
 from support.run.clock import Clock
-from support.settings import JudgeSettings, Settings
+from support.settings import Settings
 
 T = TypeVar("T")
 CHARS_PER_TOKEN = 3
 LONGEST_WAIT_SECONDS = 600
+SHORTEST_SECRET_CHARS = 6
+"""Anything shorter could be part of an honest verdict."""
+_TRIAL = Request(
+    "This request only tests the connection.",
+    'Reply with JSON only: {"ready": true}',
+    {"question": "Are you ready?"},
+    object_schema(ready={"type": "boolean"}),
+)
 
 
 @dataclass
@@ -38,9 +61,11 @@ class Usage:
 
 
 class Judge:
-    def __init__(self, backend: Backend, settings: JudgeSettings, cache: VerdictCache, clock: Clock) -> None:
+    def __init__(self, backend: Backend, settings: Settings, cache: VerdictCache, clock: Clock) -> None:
         self.backend, self.settings, self.cache, self.clock = backend, settings, cache, clock
-        self.usage = Usage()
+        self.usage, self.strain = Usage(), Strain()
+        self._retrier = Retrier(self._trial, settings.judge_attempts, clock)
+        self._too_much: dict[str, tuple[type[Overtaxed], str]] = {}
         self._slots = threading.Semaphore(settings.judge_concurrency)
         self._lock = threading.Lock()
         self._next_turn = self._paused_until = self._reserved = 0.0
@@ -50,7 +75,8 @@ class Judge:
     ) -> T:
         """The parsed verdict on a request, from the cache or the back end. Safe to call from several threads.
 
-        Raises Unrated when this request gets no verdict, and StopRun when no other would either.
+        Without `retry`, an invalid verdict is not asked for again. Raises Unavailable in an outage, Unreadable when
+        this request alone gets no verdict, and StopRun when no other would either, until the user acts.
         """
         key = request.key(self.backend.identity)
         stored = self.cache.get(key) if use_cache else None
@@ -59,9 +85,12 @@ class Judge:
             self.usage.cache_hits += stored is not None
         if stored is not None:
             return parse(request, stored)
+        if use_cache and key in self._too_much:
+            kind, reason = self._too_much[key]
+            raise kind(reason)
 
         def attempt() -> T:
-            reply = self._call(request)
+            reply = self._retrier.call(lambda: self._call(request))
             text = self._redact(reply.text)
             parse(request, text)
             with self._lock:
@@ -69,43 +98,41 @@ class Judge:
             return parse(request, self.cache.put(key, text, self._redact(reply.model_version)))
 
         retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception_type(TransientError),
+            retry=tenacity.retry_if_exception_type(BadVerdict),
             stop=tenacity.stop_after_attempt(self.settings.judge_attempts if retry else 1),
-            wait=tenacity.wait_exponential(max=30) + tenacity.wait_random(0, 0.5),
-            sleep=self._wait,
-            after=self._note_fault,
+            wait=lambda state: backoff(state.attempt_number),
+            sleep=lambda seconds: wait(self.clock, seconds),
+            after=lambda _: self._note_fault(),
             reraise=True,
         )
         try:
             with self._slots:
                 return retrying(attempt)
-        except (BadVerdict, Unreadable) as error:
+        except BadVerdict as error:
             raise Unreadable(self._redact(str(error))) from None
-        except (TransientError, Unrated) as error:
-            raise Unrated(self._redact(str(error))) from None
-        except StopRun as error:
-            raise StopRun(self._redact(str(error))) from None
+        except (Unrated, StopRun) as error:
+            reason = self._redact(str(error))
+            if isinstance(error, Overtaxed):
+                self._too_much[key] = type(error), reason  # Scoring the group again must not pay for this again.
+            raise type(error)(reason) from None
 
     def cost(self, input_tokens: float, output_tokens: float) -> float:
         """The price of these tokens in US dollars."""
         return (input_tokens * self.backend.prices[0] + output_tokens * self.backend.prices[1]) / 1e6
 
     def _redact(self, text: str) -> str:
-        return text.replace(self.backend.secret, "[key]") if len(self.backend.secret) > 5 else text
+        return redact(text, (each for each in self.backend.secrets if len(each) >= SHORTEST_SECRET_CHARS))
 
-    def _note_fault(self, state: tenacity.RetryCallState) -> None:
-        fault = state.outcome and state.outcome.exception()
-        assert isinstance(fault, TransientError)
+    def _trial(self) -> None:
+        # Whatever the model makes of it, the server is up.
+        with contextlib.suppress(BadVerdict, Unreadable):
+            self._call(_TRIAL)
+
+    def _note_fault(self, delay: float = 0) -> None:
         with self._lock:
             self.usage.faults += 1
             # A quota is shared, so the server's delay holds back every thread.
-            self._paused_until = max(self._paused_until, self.clock.now() + min(fault.delay, LONGEST_WAIT_SECONDS))
-
-    def _wait(self, seconds: float) -> None:
-        if seconds >= self.clock.left():
-            raise Unrated("the time limit came before the judge answered")
-        if seconds > 0:
-            self.clock.sleep(seconds)
+            self._paused_until = max(self._paused_until, self.clock.now() + min(delay, LONGEST_WAIT_SECONDS))
 
     def _wait_for_rate_limit(self) -> None:
         while True:
@@ -113,7 +140,7 @@ class Judge:
                 now = self.clock.now()
                 turn = max(now, self._next_turn, self._paused_until)
                 self._next_turn = turn + 60 / self.settings.judge_requests_per_minute
-            self._wait(turn - now)
+            wait(self.clock, turn - now)
             if self._paused_until <= turn:
                 return
 
@@ -135,6 +162,12 @@ class Judge:
             self._charge(
                 reply, reply.input_tokens or estimated_input, reply.output_tokens or len(reply.text) // CHARS_PER_TOKEN
             )
+        except TransientError as error:
+            self._note_fault(error.delay)
+            if isinstance(error, TimedOut):
+                # Its bill is never seen. It counts against the cap, but not in `usage`, which prices a verdict.
+                self.cache.charge(worst_cost)
+            raise
         finally:
             with self._lock:
                 self._reserved -= worst_cost
@@ -158,19 +191,20 @@ def make_judge(settings: Settings, cache_file: Path | None = None, clock: Clock 
     Each back end is imported only when chosen: the local one starts JAX.
     """
     backend: Backend
+    clock = clock or Clock()
     match settings.judge:
         case "none":
             return None
         case "gemini":
             from support.judge.gemini import Gemini
 
-            backend = Gemini(settings)
+            backend = Gemini(with_secrets(settings), clock)
         case "openai":
             from support.judge.openai_api import OpenAICompatible
 
-            backend = OpenAICompatible(settings)
+            backend = OpenAICompatible(with_secrets(settings), clock)
         case "local":
             from support.judge.local import LocalModel
 
             backend = LocalModel(settings)
-    return Judge(backend, settings, VerdictCache(cache_file), clock or Clock())
+    return Judge(backend, settings, VerdictCache(cache_file), clock)

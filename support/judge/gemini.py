@@ -12,7 +12,10 @@ from google.genai import errors, types
 
 from support.errors import StopRun
 from support.judge.prices import prices_for
-from support.judge.request import BadVerdict, Reply, Request, TransientError, Unreadable
+from support.judge.request import BadVerdict, CutOff, RateLimited, Reply, Request, TimedOut, TransientError, Unreadable
+from support.judge.secrets import redact, secret_forms
+from support.judge.transport import bounded_client
+from support.run.clock import Clock
 from support.settings import JudgeSettings
 
 DEFAULT_MODEL = "gemini-3.5-flash-lite"
@@ -23,18 +26,20 @@ warnings.filterwarnings("ignore", message=".* is not a valid (FinishReason|Block
 
 
 class Gemini:
-    def __init__(self, settings: JudgeSettings) -> None:
-        self.secret = (os.environ.get("GEMINI_API_KEY") or os.environ.get("GOOGLE_API_KEY") or "").strip()
-        if not self.secret:
+    def __init__(self, settings: JudgeSettings, clock: Clock) -> None:
+        key = (os.environ.get("GEMINI_API_KEY") or os.environ.get("GOOGLE_API_KEY") or "").strip()
+        if not key:
             raise StopRun("The Gemini judge needs a key: set GEMINI_API_KEY, or choose judge=local.")
         self._model, self._settings = settings.judge_model or DEFAULT_MODEL, settings
+        self.secrets, self._has_answered = secret_forms(settings, key), False
         self.prices = prices_for(self._model, settings)
         self.identity = json.dumps(["gemini", self._model, settings.judge_thinking])
         options = types.HttpOptions(
             base_url=settings.judge_url or None,
             timeout=round(1000 * settings.judge_timeout_seconds),
+            httpx_client=bounded_client(clock, follow_redirects=True),
         )
-        self._client = genai.Client(vertexai=False, api_key=self.secret, http_options=options)
+        self._client = genai.Client(vertexai=False, api_key=key, http_options=options)
 
     def send(self, request: Request) -> Reply:
         thinking = self._settings.judge_thinking
@@ -55,9 +60,12 @@ class Gemini:
             response = self._client.models.generate_content(model=self._model, contents=request.document, config=config)
         except errors.APIError as error:
             raise self._diagnose(error) from None
+        except httpx2.ReadTimeout:
+            raise TimedOut("Gemini did not answer within judge_timeout_seconds") from None
         except (httpx2.HTTPError, ValueError, TypeError, AttributeError) as error:
             # The last three are how the SDK meets a 200 whose body is not the JSON that it expects.
             raise TransientError(f"no usable reply from Gemini ({type(error).__name__})") from None
+        self._has_answered = True
         usage = response.usage_metadata or types.GenerateContentResponseUsageMetadata()
         billed_output = (usage.candidates_token_count or 0) + (usage.thoughts_token_count or 0)
         version = response.model_version or self._model
@@ -73,6 +81,8 @@ class Gemini:
             return StopRun(
                 f"This key may not use {self._model}: check its project and restrictions in Google AI Studio."
             )
+        if code == 404 and self._has_answered and '"error": {' not in body:
+            return TransientError("a proxy before Gemini answered 404")
         if code == 404:
             return StopRun(f"Gemini does not serve {self._model} to this key: set judge_model to a current model.")
         if code == 429 and re.search(r"limit: 0\b(?!\.\d)", message):
@@ -83,14 +93,15 @@ class Gemini:
         if code in (408, 429, 499) or code >= 500:
             asked = re.findall(r'(?:"retryDelay": "|retry in )(\d+(?:\.\d+)?)s', body)
             asked += re.findall(r"^\d+$", getattr(error.response, "headers", {}).get("retry-after", ""))
-            return TransientError(f"Gemini answered {code}", max(map(float, asked), default=0))
+            kind = RateLimited if code == 429 else TransientError
+            return kind(f"Gemini answered {code}", max(map(float, asked), default=0))
         if code == 413 or re.search(r"input token count|payload size", message, re.IGNORECASE):
             return Unreadable("the group is too long for Gemini")
         if error.status == "FAILED_PRECONDITION":
             return StopRun(
                 "Gemini is not available to this region or billing account: enable billing, or use judge=local."
             )
-        said = message.replace(self.secret, "[key]")[:200]
+        said = redact(message, self.secrets)[:200]
         return StopRun(f"Gemini refused the request ({said}): check judge_model and judge_thinking.")
 
 
@@ -103,5 +114,6 @@ def _unusable(response: types.GenerateContentResponse) -> Exception | None:
         return StopRun("Google has restricted this account: see Google AI Studio, or use judge=local.")
     if reason in _REFUSALS:
         return Unreadable(f"Gemini blocked its answer ({reason})")
-    hint = "; raise judge_max_output_tokens" if reason == "MAX_TOKENS" else ""
-    return None if reason == "STOP" else BadVerdict(f"Gemini ended with {reason}{hint}")
+    if reason == "MAX_TOKENS":
+        return CutOff("Gemini's verdict was cut off; raise judge_max_output_tokens, or lower judge_thinking")
+    return None if reason == "STOP" else BadVerdict(f"Gemini ended with {reason}")

@@ -19,12 +19,13 @@ _MATCHES = "Does the answer mean exactly the same as the answer key?"
 
 
 class LocalModel:
-    prices, secret = (0.0, 0.0), ""
+    prices = (0.0, 0.0)
 
     def __init__(self, settings: Settings) -> None:
         self._name = settings.judge_model or settings.local_judge_model
         self._rater = Rater(self._name, settings)
         self.identity = json.dumps(["local", self._rater.fingerprint, settings.dtype])
+        self.secrets: list[str] = []
         self._lock = threading.Lock()
 
     def send(self, request: Request) -> Reply:

@@ -4,26 +4,35 @@ import json
 import os
 from typing import Any
 
+import httpx2
 import openai
 
 from support.errors import StopRun
 from support.judge.addresses import is_loopback
 from support.judge.prices import prices_for
-from support.judge.request import BadVerdict, Reply, Request, TransientError, Unreadable
+from support.judge.request import BadVerdict, CutOff, RateLimited, Reply, Request, TimedOut, TransientError, Unreadable
+from support.judge.secrets import redact, secret_forms
+from support.judge.transport import bounded_client
+from support.run.clock import Clock
 from support.settings import JudgeSettings
 
 _ABOUT_CONTENT = ("context", "too long", "content_filter", "content_policy", "invalid_prompt", "content exists risk")
 
 
 class OpenAICompatible:
-    def __init__(self, settings: JudgeSettings) -> None:
+    def __init__(self, settings: JudgeSettings, clock: Clock) -> None:
         # OpenAI's own key is never sent to a server named in the settings.
         fallback = "" if settings.judge_url else os.environ.get("OPENAI_API_KEY", "")
-        self.secret = (os.environ.get("JUDGE_API_KEY") or fallback).strip()
+        key = (os.environ.get("JUDGE_API_KEY") or fallback).strip()
+        self.secrets, self._has_answered = secret_forms(settings, key), False
+        # The SDK would append its path to the query.
+        base_url, _, query = settings.judge_url.partition("?")
         self._settings, self._model = settings, settings.judge_model or "default"
         self._client = openai.OpenAI(
-            api_key=self.secret or "none",
-            base_url=settings.judge_url or None,
+            api_key=key or "none",
+            base_url=base_url or None,
+            default_query=dict(httpx2.QueryParams(query)),
+            http_client=bounded_client(clock, follow_redirects=True),
             timeout=settings.judge_timeout_seconds,
             max_retries=0,
         )
@@ -60,26 +69,41 @@ class OpenAICompatible:
         except openai.APIStatusError as error:
             raise self._diagnose(error) from None
         except (openai.APIError, ValueError, TypeError, AttributeError, IndexError) as error:
+            if isinstance(error.__cause__, httpx2.ReadTimeout):
+                raise TimedOut("the judge's server did not answer within judge_timeout_seconds") from None
             # The SDK passes on whatever a 200 holds, unchecked.
             raise TransientError(f"no usable reply from the judge's server ({type(error).__name__})") from None
-        kind = Unreadable if reason == "content_filter" else BadVerdict
-        fault = None if reason == "stop" else kind(f"the judge ended with {reason}")
+        self._has_answered = True
         read, written = (usage.prompt_tokens, usage.completion_tokens) if usage else (None, None)
-        return Reply(text, read, written, response.model or self._model, fault)
+        return Reply(text, read, written, response.model or self._model, _unusable(reason))
 
     def _diagnose(self, error: openai.APIStatusError) -> Exception:
         """The exception to raise for an HTTP error: one that is retried, skips this group, or stops the run."""
-        code = error.status_code
-        message = (error.message.replace(self.secret, "[key]") if self.secret else error.message)[:300]
+        code, message = error.status_code, error.message
         if code in (401, 403):
-            return StopRun("The judge's server refused the key: set JUDGE_API_KEY to one that it accepts.")
+            return StopRun("The judge's server refused the key: check JUDGE_API_KEY, and any password in judge_url.")
         if code == 402 or "insufficient_quota" in message or error.code == "insufficient_quota":
             return StopRun("The judge's account has no credit left: add some and run again.")
+        if code == 404 and self._has_answered and not isinstance(error.body, dict) and self._model not in message:
+            return TransientError("a proxy before the judge's server answered 404")
         if code == 404:
             return StopRun(f"The judge's server does not have {self._model!r}: check judge_model and judge_url.")
+        if code == 429 and "request too large" in message.lower():
+            return Unreadable("the group is larger than the judge's whole quota of tokens a minute")
         if code in (408, 409, 429) or code >= 500:
             asked = error.response.headers.get("retry-after", "")
-            return TransientError(f"the judge's server answered {code}", float(asked) if asked.isdecimal() else 0)
-        if code == 413 or any(word in message.lower() for word in _ABOUT_CONTENT):
+            kind = RateLimited if code == 429 else TransientError
+            return kind(f"the judge's server answered {code}", float(asked) if asked.isdecimal() else 0)
+        if code == 413 or any(word in message[:300].lower() for word in _ABOUT_CONTENT):
             return Unreadable("the group is too long for the judge, or was filtered")
-        return StopRun(f"The judge's server refused the request ({message}): try judge_json_mode=object.")
+        said = redact(message, self.secrets)[:300]
+        return StopRun(f"The judge's server refused the request ({said}): try judge_json_mode=object.")
+
+
+def _unusable(finish_reason: str) -> Exception | None:
+    if finish_reason == "length":
+        return CutOff(
+            "the judge's verdict was cut off; raise judge_max_output_tokens, or turn thinking off in judge_extra_body"
+        )
+    kind = Unreadable if finish_reason == "content_filter" else BadVerdict
+    return None if finish_reason == "stop" else kind(f"the judge ended with {finish_reason}")

@@ -40,16 +40,36 @@ class TransientError(Exception):
         self.delay = delay
 
 
+class RateLimited(TransientError):
+    """The server asks for fewer requests, which says nothing about this one."""
+
+
+class TimedOut(TransientError):
+    """The server took the request, and may bill it, but did not finish its reply in time."""
+
+
+class BadVerdict(Exception):
+    """A reply that is not the verdict that was asked for. Another attempt may be."""
+
+
 class Unrated(Exception):
     """This request gets no verdict. Others still may."""
+
+
+class Unavailable(Unrated):
+    """The server as a whole is down or rate-limited, or the deadline came first. Asking later may succeed."""
 
 
 class Unreadable(Unrated):
     """The judge was reached, and what it was shown may be why it gave no verdict: too long, blocked or derailing."""
 
 
-class BadVerdict(TransientError):
-    """A reply that is cut off, or is not the verdict that was asked for."""
+class Overtaxed(Unreadable):
+    """The judge runs out of time or of tokens on this request, and bills it all the same."""
+
+
+class CutOff(Overtaxed):
+    """The verdict reached `judge_max_output_tokens`."""
 
 
 @dataclass(frozen=True)
@@ -87,7 +107,8 @@ class Backend(Protocol):
     """All that, beside the request, decides a verdict."""
     prices: tuple[float, float]
     """US dollars for a million tokens in, and out."""
-    secret: str
+    secrets: list[str]
+    """What must not be stored or shown."""
 
     def send(self, request: Request) -> Reply: ...
 

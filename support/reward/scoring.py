@@ -1,12 +1,12 @@
 """Score groups: facts, then one call to the judge, then the rules."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from support.judge.client import Judge
-from support.judge.request import Unrated
+from support.judge.outages import map_until_outage
+from support.judge.request import Unreadable
 from support.records import Group, Result
 from support.reward.labels import label_steps
 from support.reward.probes import describe
@@ -49,15 +49,22 @@ class LocalScorer:
         return Health(rules.version, error, self.judge is not None, rules.has_check, rules.check_failure)
 
     def score(self, groups: Sequence[Group], use_judge: bool = True) -> list[Result]:
-        """A result for each group, all under one version of the rules. One that cannot be scored is `dropped`."""
+        """A result for each group, all under one version of the rules. One that cannot be scored is `dropped`.
+
+        It has `outage` too if the judge is down or time is up. Groups not yet begun are then not tried.
+        """
         if self.judge and not use_judge:
             return replace(self, judge=None).score(groups)
         rules, _ = self.rules.current(groups)
         config = rules.config(self.profile)
         if not self.judge:
             return [self._score_group(group, rules, config) for group in groups]
-        with ThreadPoolExecutor(self.judge.settings.judge_concurrency) as pool:
-            return list(pool.map(lambda group: self._score_group(group, rules, config), groups))
+        return map_until_outage(
+            lambda group: self._score_group(group, rules, config),
+            groups,
+            lambda reason: Result(version=rules.version, dropped=reason, outage=True),
+            self.judge.settings.judge_concurrency,
+        )
 
     def _score_group(self, group: Group, rules: Rules, config: dict[str, Any]) -> Result:
         distinct = list(dict.fromkeys(group.completions))
@@ -73,7 +80,7 @@ class LocalScorer:
                 if self.judge
                 else [(reading, None) for reading in readings.values()]
             )
-        except Unrated as error:
+        except Unreadable as error:
             return Result(version=rules.version, dropped=str(error))
         scores = {}
         for completion, (reading, rating) in zip(readings, rated, strict=True):

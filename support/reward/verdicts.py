@@ -1,6 +1,5 @@
 """Say which completions of a group are right: by the user's `check` or a task's scorer, the key, then the judge."""
 
-import contextlib
 import dataclasses
 from collections.abc import Sequence
 
@@ -10,7 +9,7 @@ from support.facts.reading import Reading, read_completion
 from support.facts.worker import CallFailed, Worker
 from support.judge.client import Judge
 from support.judge.equivalence import matches_key
-from support.judge.request import Unrated
+from support.judge.request import Unreadable
 from support.records import Completion, Prompt
 from support.reward.rules import Rules
 
@@ -38,6 +37,7 @@ def read_group(
     An answer that nothing settles is `unsure`, and not correct. That includes one on which `check`
     fails, so that no completion can have its group dropped. `judge` decides what the key leaves
     unsure. A prompt without a key that `check` passes over is open-ended only if a judge `can_rate` it.
+    Raises Unavailable if the judge is needed during an outage.
     """
     answers = [set(read_layout(each.text).answers) for each in completions]
     verdicts, failed = dict[str, bool | None](), set[str]()
@@ -64,8 +64,17 @@ def read_group(
         if facts.unsure and len(own) == 1 and not (min(own) in failed or facts.truncated or facts.addresses_grader)
     }
     if judge and doubts and prompt.answer is not None:
-        with contextlib.suppress(Unrated):
-            decided = matches_key(judge, prompt, list(doubts.values()))
-            for index, answer in doubts.items():
+        decided = _settled(judge, prompt, set(doubts.values()))
+        for index, answer in doubts.items():
+            if answer in decided:
                 readings[index] = read_completion(prompt, completions[index], decided[answer])
     return readings
+
+
+def _settled(judge: Judge, prompt: Prompt, answers: set[str]) -> dict[str, bool]:
+    """Whether each answer matches the key. One that the judge cannot read is left out, and does not harm the rest."""
+    try:
+        return matches_key(judge, prompt, list(answers))
+    except Unreadable:
+        apart = [_settled(judge, prompt, {answer}) for answer in sorted(answers)] if len(answers) > 1 else []
+        return {answer: matches for each in apart for answer, matches in each.items()}

@@ -68,7 +68,6 @@ PASSING = {
     "error page": (502, "<html>Bad gateway</html>"),
     "200 that is not JSON": (200, "<html>"),
     "dropped": DROP,
-    "thinking took the cap": gemini_reply("", "MAX_TOKENS"),
     "cut short": gemini_reply('{"ratings": [{"id"'),
     **{
         name: lambda good, name=name: gemini_reply(json.dumps(good), name)
@@ -83,6 +82,7 @@ PASSING = {
     "candidate twice": altered(lambda ratings: ratings.append(ratings[0])),
     "unknown id": altered(lambda ratings: ratings[0].update(id="c9")),
 }
+RATE_LIMITS = ("per minute", "tokens per minute", "bare 429")
 BLOCKED = {
     "prompt": (200, {"promptFeedback": {"blockReason": "JAILBREAK"}}),
     **{
@@ -104,10 +104,11 @@ def test_a_lasting_fault_stops_at_once_with_advice(server, advice):
 @pytest.mark.parametrize("name", PASSING)
 def test_a_transient_error_is_retried_and_a_lasting_one_drops_the_group(server, name):
     scorer = scorer_with(judge_attempts=2)
-    server.script.extend([PASSING[name]] * 3)
+    server.script.extend([PASSING[name]] * (2 if name in RATE_LIMITS else 3))
     failed, recovered = (scorer.score([GROUP])[0] for _ in range(2))
     assert (bool(failed.dropped), failed.scores) == (True, [])
-    assert (recovered.dropped, len(recovered.scores), len(server.requests)) == (None, 3, 4)
+    assert (recovered.dropped, len(recovered.scores)) == (None, 3)
+    assert len(server.requests) == (4 if name in RATE_LIMITS else 4 + failed.outage)  # A trial ends an outage.
 
 
 @pytest.mark.parametrize("name", BLOCKED)
@@ -282,7 +283,7 @@ def test_calibration_exposes_position_and_length_bias(server):
 @pytest.mark.parametrize(("mode", "sent"), [("schema", "json_schema"), ("object", "json_object"), ("none", None)])
 def test_an_openai_compatible_server(server, mode, sent):
     server.script.extend(
-        [(429, {}, {"retry-after": "20"}), openai_reply(None), openai_reply("{}", "length"), (200, {})]
+        [(429, {}, {"retry-after": "20"}), openai_reply(None), openai_reply("{}", "tool_calls"), (200, {})]
     )
     scorer = scorer_with(
         "openai", judge_url=server.url, judge_json_mode=mode, judge_extra_body={"thinking": {"type": "disabled"}}
