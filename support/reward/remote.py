@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import httpx2
-import tenacity
 
 from support.errors import StopRun, UserError
 from support.judge.addresses import is_private
 from support.judge.client import Judge
-from support.judge.request import TransientError
+from support.judge.outages import Retrier, map_until_outage
+from support.judge.request import RateLimited, TimedOut, TransientError, Unavailable, Unrated, Unreadable
+from support.judge.transport import bounded_client
 from support.records import Group, Result
 from support.reward.rules import FILES, version_of
 from support.reward.scoring import Health
@@ -23,7 +24,11 @@ MAX_BODY_BYTES = 4 << 20
 MAX_GROUPS = 256
 STOP_STATUS = 424
 TIMEOUT_SECONDS = 600
+TRIAL_SECONDS = 60
+FIRST_HEALTH_SECONDS = 10
+HEALTH_SECONDS = 2
 ATTEMPTS = 5
+SPLIT_CONCURRENCY = 8
 
 
 def read_token() -> str:
@@ -48,16 +53,25 @@ class RemoteScorer:
             )
         if token and address.scheme == "http" and not is_private(address.host):
             raise UserError(f"reward_url must use https, or {TOKEN_VARIABLE} would cross the internet in the clear.")
-        self._client = httpx2.Client(base_url=address, headers={"authorization": f"Bearer {token}"} if token else {})
+        clock, headers = clock or Clock(), {"authorization": f"Bearer {token}"} if token else {}
+        self._client = bounded_client(clock, base_url=address, headers=headers)
+        self._retrier = Retrier(lambda: self._score([], False, TRIAL_SECONDS), ATTEMPTS, clock)
         self._options = {"profile": profile, "label_steps": label_steps}
-        self._archive, self._clock = archive, clock or Clock()
+        self._archive, self._has_answered = archive, False
         self._health: Health | None = None
 
     def health(self) -> Health:
-        """The service's state, or during an outage its last known one. Raises StopRun if it has never answered."""
+        """The service's state, or its last known one if it does not answer soon. Raises StopRun if there is none."""
+        if self._health and self._retrier.outage:
+            return self._health
         try:
-            self._health = Health(**self._request("GET", "/health", timeout=10))
-        except (TransientError, TypeError) as error:
+            self._health = Health(
+                **self._request("GET", "/health", HEALTH_SECONDS if self._health else FIRST_HEALTH_SECONDS)
+            )
+        except StopRun:
+            if not self._health:
+                raise
+        except (TransientError, Unrated, TypeError) as error:
             if not self._health:
                 raise StopRun(
                     f"The reward service cannot be reached ({error}): start it, or check reward_url."
@@ -66,21 +80,28 @@ class RemoteScorer:
         return self._health
 
     def score(self, groups: Sequence[Group], use_judge: bool = True) -> list[Result]:
-        body = {"groups": [group.model_dump(exclude_none=True) for group in groups], "use_judge": use_judge}
-        retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception_type(TransientError),
-            stop=tenacity.stop_after_attempt(ATTEMPTS) | (lambda _: self._clock.left() < 30),  # type: ignore[operator]
-            wait=tenacity.wait_exponential(),
-            sleep=self._clock.sleep,
-            reraise=True,
-        )
-        try:
-            return retrying(self._score, body | self._options, groups)
-        except TransientError as error:
-            return [Result(version="", dropped=f"the reward service failed ({error})") for _ in groups]
+        """A result for each group. If the service or its judge is down, it is `dropped` with `outage`.
 
-    def _score(self, body: dict[str, Any], groups: Sequence[Group]) -> list[Result]:
-        reply = self._request("POST", "/reward", body)
+        A group that by itself makes the service fail is dropped without `outage`, and the others are scored.
+        """
+        try:
+            return self._score_or_split(groups, use_judge)
+        except Unrated as error:
+            return [_failed(str(error), isinstance(error, Unavailable)) for _ in groups]
+
+    def _score_or_split(self, groups: Sequence[Group], use_judge: bool) -> list[Result]:
+        try:
+            return self._retrier.call(lambda: self._score(groups, use_judge, TIMEOUT_SECONDS))
+        except Unreadable as error:
+            if len(groups) == 1:
+                return [_failed(str(error), outage=False)]
+        return map_until_outage(
+            lambda group: self._score_or_split([group], use_judge)[0], groups, _failed, threads=SPLIT_CONCURRENCY
+        )
+
+    def _score(self, groups: Sequence[Group], use_judge: bool, timeout: float) -> list[Result]:
+        body = {"groups": [group.model_dump(exclude_none=True) for group in groups], "use_judge": use_judge}
+        reply = self._request("POST", "/reward", timeout, body | self._options)
         try:
             results = [Result.model_validate(result) for result in reply["results"]]
             if any(not r.dropped and len(r.scores) != len(g.completions) for r, g in zip(results, groups, strict=True)):
@@ -94,20 +115,29 @@ class RemoteScorer:
     def _keep(self, version: str) -> None:
         """Copy this version of the service's rules into the archive. They are never run here."""
         if self._archive and version.isalnum() and not (self._archive / version / FILES[-1]).exists():
-            sources = self._request("GET", f"/versions/{version}")
+            sources = self._request("GET", f"/versions/{version}", TRIAL_SECONDS)
             if set(sources) != set(FILES) or version_of(sources) != version:
                 raise TransientError("its rules do not match their version")
             archive_version(self._archive, sources)
 
-    def _request(self, method: str, path: str, body: Any = None, timeout: float = TIMEOUT_SECONDS) -> Any:
+    def _request(self, method: str, path: str, timeout: float, body: Any = None) -> Any:
         try:
-            response = self._client.request(method, path, json=body, timeout=max(1, min(timeout, self._clock.left())))
+            response = self._client.request(method, path, json=body, timeout=timeout)
             if response.status_code in (401, 403):
                 raise StopRun(f"The reward service refused the request: give both sides the same {TOKEN_VARIABLE}.")
             if response.status_code in (413, 422, STOP_STATUS):
                 raise StopRun(f"The reward service says: {response.json()['detail']}")
+            if response.status_code == 404 and not self._has_answered:
+                raise Unrated("HTTP 404")  # A wrong address. Later it would be a tunnel that has lost its far end.
             if response.status_code != 200:
-                raise TransientError(f"HTTP {response.status_code}")
-            return response.json()
+                raise (RateLimited if response.status_code == 429 else TransientError)(f"HTTP {response.status_code}")
+            reply, self._has_answered = response.json(), True
         except (httpx2.HTTPError, ValueError, KeyError) as error:
-            raise TransientError(type(error).__name__) from None
+            raise (TimedOut if isinstance(error, httpx2.ReadTimeout) else TransientError)(
+                type(error).__name__
+            ) from None
+        return reply
+
+
+def _failed(reason: str, outage: bool = True) -> Result:
+    return Result(version="", dropped=f"the reward service failed ({reason})", outage=outage)
