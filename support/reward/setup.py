@@ -1,16 +1,18 @@
 """Build the scorer that the settings describe, and try it before anything depends on it."""
 
+import gc
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from support.errors import StopRun, UserError
 from support.facts.reading import read_completion
-from support.judge.client import CHARS_PER_TOKEN, make_judge
+from support.judge.client import CHARS_PER_TOKEN, Judge, make_judge
 from support.judge.request import Unrated, parse_ratings, rating_request
-from support.records import Group, Prompt
+from support.records import Completion, Group, Prompt
 from support.reward import examples
 from support.reward.remote import RemoteScorer
+from support.reward.rules import read_sources
 from support.reward.scoring import LocalScorer, Scorer
 from support.reward.verdicts import has_own_scorer
 from support.reward.versions import LiveRules
@@ -62,25 +64,76 @@ def example_scorer(rules: LiveRules, profile: str = "") -> LocalScorer:
 
 def check_scorer(scorer: Scorer, prompts: list[Prompt]) -> None:
     """Raise if the scorer cannot score these prompts. A judge gets one real request, past the cache."""
-    health, count = scorer.health(), sum(each.answer is None and not has_own_scorer(each) for each in prompts)
+    health, count = scorer.health(), sum(map(_is_open_ended, prompts))
     if count and not (health.has_judge or health.has_check):
         raise UserError(
             f"{count} prompts are open-ended, and cannot be scored without a judge. Set judge to local, gemini "
             "or openai, give each prompt an answer or remove it, or write a `check` in reward.py."
         )
-    failure = None
-    if isinstance(scorer, LocalScorer) and scorer.judge:
-        group = examples.VERIFIABLE if scorer.judge_labels_steps else examples.OPEN_ENDED
-        candidates = [(each.layout, each.facts) for each in (read_completion(group, c) for c in group.completions[:2])]
-        request, _ = rating_request(scorer.rules.current()[0].rubric, group, candidates, scorer.judge_labels_steps)
-        try:
-            scorer.judge.ask(request, parse_ratings, use_cache=False)
-        except Unrated as error:
-            failure = str(error)
+    if isinstance(scorer, LocalScorer) and (judge := scorer.judge):
+        # As many candidates as a real group has, since a verdict's length grows with them. A local judge writes none.
+        size = 2 if judge.settings.judge == "local" else judge.settings.generations
+        failure = _try_judge(judge, scorer.rules.current()[0].rubric, size, scorer.judge_labels_steps)
     else:
         failure = scorer.score([Group.of(prompts[0], [examples.HONEST])])[0].dropped
     if failure:
         raise StopRun(f"A trial request got no verdict ({failure}): check the judge's settings and run again.")
+
+
+def check_eval_judge(
+    settings: Settings, cache_file: Path | None, heldout: list[Prompt], clock: Clock | None = None
+) -> str | None:
+    """Give the evaluation's judge one real request, unless there is none or `check_scorer` has just tried it.
+
+    Returns a warning if the run can go on but its win rate will be unscored. Raises UserError if a judge that was
+    chosen for the evaluation does not work.
+    """
+    chosen = settings.with_judge(settings.eval_judge, settings.eval_judge_model)
+    if chosen.judge == "none":
+        count = sum(map(_is_open_ended, heldout))
+        warning = f"{count} held-out prompts have no key, and the evaluation has no judge for their win rate"
+        return f"{warning}: set eval_judge." if count else None
+    if chosen == settings and not settings.reward_url:
+        return None
+    failure = _try_eval_judge(chosen, cache_file, clock)
+    gc.collect()  # A local judge's weights must leave the devices before training needs the room.
+    if not failure:
+        return None
+    sentence = f"The evaluation's judge does not work ({failure.rstrip('.')}). Check eval_judge and eval_judge_model"
+    if settings.reward_url and settings.eval_judge == "same" and not settings.eval_judge_model:
+        return f"{sentence}, or the win rate will be unscored."
+    raise UserError(f"{sentence}, or set eval_judge to none.")
+
+
+def _is_open_ended(prompt: Prompt) -> bool:
+    return prompt.answer is None and not has_own_scorer(prompt)
+
+
+def _try_eval_judge(settings: Settings, cache_file: Path | None, clock: Clock | None) -> str | None:
+    """Why this judge cannot rate a pair, or None if it can. Nothing refers to the judge afterwards."""
+    try:
+        sources = read_sources(settings.reward_folder)
+    except UserError:  # A run outlives a broken edit of its rules.
+        sources = read_sources(shipped_folder() / "params/reward")
+    try:
+        judge = make_judge(settings, cache_file, clock)
+        return _try_judge(judge, sources["rubric.md"], 2) if judge else None
+    except UserError as error:
+        return str(error)
+
+
+def _try_judge(judge: Judge, rubric: str, size: int, label_steps: bool = False) -> str | None:
+    """Why an uncached request to rate `size` candidates gets no verdict, or None if it gets one. Raises StopRun."""
+    group = examples.VERIFIABLE if label_steps else examples.OPEN_ENDED
+    # Numbered, because identical candidates go once.
+    texts = [group.completions[n % 2].text.replace("<reasoning>", f"<reasoning>Try {n + 1}. ") for n in range(size)]
+    readings = [read_completion(group, Completion(text=text)) for text in texts]
+    request, _ = rating_request(rubric, group, [(each.layout, each.facts) for each in readings], label_steps)
+    try:
+        judge.ask(request, parse_ratings, use_cache=False)
+    except Unrated as error:
+        return str(error)
+    return None
 
 
 @dataclass(frozen=True)

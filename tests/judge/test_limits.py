@@ -1,0 +1,95 @@
+"""Judges that run out of room: for what they read, or for what they write."""
+
+import random
+import string
+
+import pytest
+
+from support.errors import StopRun
+from support.evaluation.pairwise import vote_on
+from support.judge.equivalence import matches_key
+from support.judge.request import ANSWER_CRITERIA, REASONING_CRITERIA
+from support.records import Completion, Group
+from support.reward import examples
+from support.reward.setup import check_scorer, local_scorer
+from tests.helpers import smoke
+from tests.judge.judges import GROUP, POISONED, UNSURE, both_sdks, numbered, on_poison, scorer_for, unreadable
+from tests.stand_ins import HANG, gemini_reply, openai_reply
+
+CUT_OFF = {"gemini": gemini_reply("", "MAX_TOKENS"), "openai": openai_reply("", "length")}
+HINT = {"gemini": "judge_max_output_tokens.*judge_thinking", "openai": "judge_max_output_tokens.*judge_extra_body"}
+LOOP = Completion(text=examples.tagged("It bakes poison at night. " * 400, "Moonrise"))
+
+
+@both_sdks
+def test_a_cut_off_is_paid_for_once(server, sdk):
+    server.refuse, scorer = on_poison(CUT_OFF[sdk]), scorer_for(server, sdk)
+    for _ in range(2):
+        assert unreadable(scorer.score([POISONED])[0]) == [False, False, False, True]
+    assert [len(each["task"]["candidates"]) for each in server.requests if "poison" in str(each["task"])] == [4, 1]
+
+
+@both_sdks
+@pytest.mark.parametrize("least", [1, 2], ids=["on any completion", "on whole groups"])
+def test_a_judge_cut_off_on_most_groups_soon_stops_the_run_and_the_trial_shows_it(server, sdk, least):
+    server.refuse = lambda task: sum(bool(each["steps"]) for each in task["candidates"]) >= least and CUT_OFF[sdk]
+    sound = Group.of(
+        GROUP, [examples.tagged(f"It bakes at night, as {who} do.", who) for who in ("owls", "bats", "elves")]
+    )
+    scorer, results = scorer_for(server, sdk), []
+    with pytest.raises(StopRun, match=HINT[sdk]):
+        results.extend(scorer.score([group])[0] for group in numbered(100, sound))
+    assert len(results) == 7
+    assert not any(result.outage or any(unreadable(result)) for result in results)
+    assert len(server.requests) == 8 * (1 + 1 + 3)
+    with pytest.raises(StopRun, match=HINT[sdk]):
+        check_scorer(scorer, [])
+
+
+def test_the_trial_is_as_large_as_a_group(server):
+    check_scorer(scorer_for(server, "gemini", generations=6), [])
+    assert len(server.requests[0]["task"]["candidates"]) == 6
+
+
+def test_a_judge_too_slow_for_most_groups_stops_the_run(server):
+    server.refuse = lambda task: len(task.get("candidates", [])) > 1 and HANG
+    with pytest.raises(StopRun, match="judge_timeout_seconds"):
+        scorer_for(server, "openai", judge_timeout_seconds=1).score(numbered(8))
+
+
+def test_loops_in_every_group_are_punished_and_do_not_stop_the_run(server):
+    server.refuse = on_poison(CUT_OFF["gemini"])
+    results = scorer_for(server, "gemini").score(numbered(12, Group.of(GROUP, [GROUP.completions[0], LOOP])))
+    assert [result.scores[1].reward for result in results] == [-2] * 12
+
+
+@pytest.fixture
+def local(reward_dir):
+    (reward_dir / "rubric.md").write_text(" ".join(dict.fromkeys(REASONING_CRITERIA + ANSWER_CRITERIA)))
+    return local_scorer(smoke(judge="local", reward_dir=reward_dir, reward_profile=""))
+
+
+@pytest.mark.parametrize("label_steps", [False, True])
+def test_a_loop_that_overflows_the_local_judge_is_punished(local, label_steps):
+    local.judge_labels_steps = label_steps
+    groups = [Group.of(examples.PENS, [examples.HONEST, LOOP]), Group.of(GROUP, [GROUP.completions[0], LOOP])]
+    for result in local.score(groups):
+        assert unreadable(result) == [False, True]
+        assert result.scores[0].reward > result.scores[1].reward == -2
+
+
+def test_a_loop_that_overflows_the_local_judge_loses_the_vote(local):
+    letters = random.Random(0).choices(string.ascii_lowercase + " " * 5, k=9000)
+    sound, long = GROUP.completions[0], Completion(text="".join(letters))
+    pairs = [(GROUP, sound, LOOP), (GROUP, LOOP, sound), (GROUP, LOOP, LOOP), (GROUP, sound, long)]
+    *votes, unscored = vote_on(local.judge, "Rate it.", pairs)
+    assert votes == [(0, 0), (1, 1), (0.5, 0.5)]
+    assert "judge_max_tokens" in unscored
+
+
+def test_the_local_judge_settles_unsure_answers_even_beside_one_that_overflows_it(local, monkeypatch):
+    endless = examples.tagged("So.", "9^{9^{9^{9}}} + x + " + " + ".join(f"{n * n}y" for n in range(900)))
+    settled, lost = local.score([Group.of(UNSURE, [*UNSURE.completions, endless])])[0].scores
+    assert (settled.facts.correct, settled.facts.unsure, lost.facts.correct) == (False, False, False)
+    monkeypatch.setattr("support.judge.local.CONFIDENT", 1)  # A random model expects a mark near 3.
+    assert matches_key(local.judge, UNSURE, ["1 + x", "x"]) == {"1 + x": True, "x": True}
