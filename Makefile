@@ -4,7 +4,7 @@ CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(
 UV = $(firstword $(wildcard $(BIN)/uv) $(shell command -v uv) $(BIN)/uv)
 PEERS := .venv-peers
 
-.PHONY: setup gym run test lab lint proofs bench bench-judge bench-precision bench-scaling bench-full-size rates experiment notebooks docs lock
+.PHONY: setup gym wandb run test lab lint proofs bench bench-audit bench-judge bench-precision bench-scaling bench-full-size rates experiment notebooks docs lock
 
 setup: $(READY)
 
@@ -21,6 +21,9 @@ $(READY): requirements.txt pyproject.toml
 # One of its packages is built from source, so it needs a C compiler.
 gym: $(READY)
 	$(UV) pip install --quiet --python $(BIN)/python --editable ".[gym]"
+
+wandb: $(READY)
+	$(UV) pip install --quiet --python $(BIN)/python --editable ".[wandb]"
 
 run: $(READY)
 	$(BIN)/show-your-work run $(ARGS)
@@ -42,11 +45,14 @@ $(PEERS)/.ready: benchmarks/peers.txt
 	$(PEERS)/bin/pip install --quiet --requirement benchmarks/peers.txt
 	@touch $@
 
-proofs: gym $(PEERS)/.ready
+proofs: gym wandb $(PEERS)/.ready
 	UV=$(abspath $(UV)) $(BIN)/pytest -m slow $(ARGS)
 
 bench: $(READY) $(PEERS)/.ready
 	$(BIN)/python -m benchmarks.step $(ARGS)
+
+bench-audit: $(READY)
+	$(BIN)/python -m benchmarks.audit
 
 bench-judge: $(READY)
 	$(BIN)/python -m benchmarks.overlap $(ARGS)

@@ -14,7 +14,6 @@ import numpy as np
 from benchmarks import chains
 from benchmarks.harness import scratch_run
 from support.data.mix import Mix
-from support.evaluation.answering import answer
 from support.evaluation.heldout import measure
 from support.model.loading import Policy, fresh_adapters, load_policy
 from support.model.network import Arrays
@@ -23,6 +22,7 @@ from support.reward.scoring import LocalScorer
 from support.reward.versions import LiveRules
 from support.run.clock import Clock
 from support.settings import Settings, load_settings
+from support.training.answering import answer
 from support.training.loop import Trainer
 from support.training.prompts import save_mix
 

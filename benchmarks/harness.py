@@ -16,7 +16,7 @@ from support.training.loop import Trainer
 @contextlib.contextmanager
 def scratch_run(profile: str, overrides: dict[str, Any]) -> Iterator[RunFolder]:
     with tempfile.TemporaryDirectory() as folder:
-        yield RunFolder.open(load_settings(profile, overrides | {"run_dir": folder}))
+        yield RunFolder.open(load_settings(profile, {"validation_count": 0} | overrides | {"run_dir": folder}))
 
 
 def trainer_for(run: RunFolder, policy: Policy) -> Trainer:

@@ -5,7 +5,9 @@ accelerator: tpu
 chip_memory_gib: 16
 prompts_per_step: 4
 eval_batch: 16
-heldout_count: 96
+# 314 with a key, for an interval near 5 points either way.
+heldout_count: 448
+validation_count: 48
 time_limit_hours: 1.5
-reserve_minutes: 20
+reserve_minutes: 25
 checkpoint_every: 20

@@ -11,7 +11,7 @@ chip_memory_gib: 16
 prompts_per_step: 8
 eval_batch: 32
 time_limit_hours: 9
-reserve_minutes: 40
+reserve_minutes: 60
 checkpoint_every: 25
 # With judge: local, these four chips hold the judge and the policy keeps the other four.
 judge_devices: 4

@@ -5,13 +5,14 @@ data: generated
 difficulties: [1]
 prompt_count: 1000
 heldout_count: 200
+validation_count: 50
 template: "{question}"
 worked_example: true
 max_prompt_tokens: 128
 # A tighter cap cuts off honest work, and the model learns to drop the tags to stay under it.
 max_new_tokens: 40
 eval_max_new_tokens: 64
-eval_batch: 100
+eval_batch: 50
 prompts_per_step: 12
 generations: 6
 # Hotter, a model this small spends its samples on nonsense.
@@ -32,5 +33,6 @@ remat: false
 logit_chunk: 128
 merge_for_decoding: true
 checkpoint_every: 6
+eval_every: 6
 checkpoints_kept: 5
 reward_profile: short

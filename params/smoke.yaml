@@ -7,6 +7,7 @@ data: generated
 difficulties: [1]
 prompt_count: 16
 heldout_count: 4
+validation_count: 2
 template: "{question}"
 max_prompt_tokens: 192
 max_new_tokens: 16
@@ -19,6 +20,7 @@ learning_rate: 1.0e-2
 warmup_steps: 1
 logit_chunk: 16
 checkpoint_every: 2
+eval_every: 2
 reward_profile: smoke
 local_judge_model: tiny-gemma2
 judge_devices: 4

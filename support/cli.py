@@ -12,7 +12,7 @@ import typer
 from pydantic import ValidationError
 
 from support.errors import Interrupted, UserError, explain
-from support.records import Group, Prompt
+from support.records import MAX_GROUP_SIZE, Group, Prompt
 from support.run.quiet import quieten
 from support.settings import Settings, load_settings
 
@@ -32,6 +32,12 @@ JudgeName = Annotated[str | None, typer.Option(help="none, local, gemini or open
 RewardDir = Annotated[str | None, typer.Option(metavar="DIR", help="Holds reward.py, rubric.md and config.yaml.")]
 CacheFile = Annotated[Path | None, typer.Option(help="Keep verdicts and spending in this SQLite file.")]
 RunDir = Annotated[Path, typer.Argument(help="A run's folder.")]
+Step = Annotated[str, typer.Option(metavar="N|best|last", help="A kept checkpoint. The best is chosen on validation.")]
+Columns = Annotated[list[str] | None, typer.Option("--column", metavar="FIELD=NAME", help="Name a field's column.")]
+
+
+def _say(line: str) -> None:
+    print(line, file=sys.stderr)
 
 
 def _pairs(items: list[str] | None) -> dict[str, Any]:
@@ -52,12 +58,20 @@ def _run_options(profile: str, sets: list[str] | None, out: str | None) -> tuple
 
 
 @app.command()
-def run(profile: Profile = "laptop", sets: Sets = None, out: Out = None) -> None:
+def run(
+    profile: Profile = "laptop",
+    sets: Sets = None,
+    out: Out = None,
+    only: Annotated[str, typer.Option(metavar="5,6", help="Execute just these notebooks.")] = "1,2,3,4,5,6",
+) -> None:
     """Execute notebooks 01 to 06. The same command on the same folder resumes."""
-    from support.run.series import run_series
+    from support.run.series import SERIES, run_series
 
+    numbers = [each.strip().lstrip("0") for each in only.split(",")]
+    if not set(numbers) <= set(map(str, SERIES)):
+        raise UserError(f"--only takes notebooks' numbers from 1 to 6, such as 5,6. It was given {only!r}.")
     try:
-        run_series(*_run_options(profile, sets, out))
+        run_series(*_run_options(profile, sets, out), list(map(int, numbers)))
     except Interrupted as interrupt:  # Typer would drop the message.
         print(interrupt, file=sys.stderr)
         raise typer.Exit(130) from None
@@ -118,7 +132,7 @@ def serve(
 @app.command()
 def prompts(
     file: Annotated[str, typer.Argument(help="CSV, TSV, xlsx, JSON, JSON Lines, Parquet, hf:OWNER/NAME or gym:TASK.")],
-    column: Annotated[list[str] | None, typer.Option(metavar="FIELD=NAME", help="Name a field's column.")] = None,
+    column: Columns = None,
 ) -> None:
     """Print a file of prompts as it was understood, or 20 of a Reasoning Gym task."""
     from support.data.mix import own_prompts
@@ -142,23 +156,65 @@ def init(folder: Path) -> None:
 
 
 @app.command()
-def ask(question: str, out: Annotated[Path, typer.Option(help="The run folder.")] = Path("outputs/laptop")) -> None:
+def evaluate(
+    folder: RunDir,
+    step: Step = "best",
+    prompts: Annotated[str, typer.Option(metavar="FILE", help="All of these, in place of the held-out ones.")] = "",
+    samples: Annotated[
+        int, typer.Option(min=0, max=MAX_GROUP_SIZE, metavar="K", help="Draw K answers, for pass@k.")
+    ] = 0,
+    column: Columns = None,
+    sets: Sets = None,
+) -> None:
+    """Compare a checkpoint with the base model, and print JSON. The run's own evaluation is left alone."""
+    from support.evaluation import wording
+    from support.evaluation.stored_run import evaluate_step
+    from support.run.choices import stored_with
+
+    with contextlib.redirect_stdout(sys.stderr):  # A print in the user's rules must not land in the JSON.
+        evaluation = evaluate_step(stored_with(folder, _pairs(sets)), step, prompts, _pairs(column), samples, _say)
+    print(json.dumps(evaluation, indent=1), flush=True)
+    for line in (*wording.caveats(evaluation), f"Evaluated {wording.choice(evaluation)}."):
+        _say(line)
+    _say(wording.conclusion(evaluation))
+
+
+@app.command()
+def export(
+    folder: RunDir,
+    step: Step = "best",
+    merged: Annotated[bool, typer.Option("--merged", help="Also write the whole model.")] = False,
+    sets: Sets = None,
+) -> None:
+    """Write a checkpoint's adapter to the run's export/."""
+    from support.evaluation.stored_run import load_step
+    from support.run import export
+    from support.run.choices import stored_with
+
+    stored = stored_with(folder, _pairs(sets))
+    exported = export.export(stored, *load_step(stored, step, _say), merged)
+    print(*filter(None, [stored.unfinished(), exported]), sep="\n")
+
+
+@app.command()
+def ask(
+    question: str,
+    out: Annotated[Path, typer.Option(help="The run folder.")] = Path("outputs/laptop"),
+    step: Step = "best",
+    sets: Sets = None,
+) -> None:
     """Put a question to the base model and to the trained one."""
     from support.evaluation.answering import answer_with_both
-    from support.model.loading import load_policy
-    from support.run.checkpoints import load_adapters, require_trained
-    from support.run.folder import RunFolder
+    from support.evaluation.stored_run import load_step
+    from support.run.choices import stored_with
 
-    folder = RunFolder.read(out)
-    require_trained(folder)
-    if unfinished := folder.unfinished():
-        print(unfinished, file=sys.stderr)
+    stored = stored_with(out, _pairs(sets))
     if not question.strip():
         raise UserError("The question is empty.")
-    policy = load_policy(folder.settings)
-    (item,) = answer_with_both(
-        policy, load_adapters(folder, policy.network), [Prompt(prompt=question)], folder.settings
-    )
+    policy, _, adapters = load_step(stored, step, _say)
+    if unfinished := stored.unfinished():
+        _say(unfinished)
+    (item,) = answer_with_both(policy, adapters, [Prompt(prompt=question)], stored.settings)
     for name, completion in (("Base", item.base), ("Trained", item.trained)):
         printable = "".join(each for each in completion.text if each.isprintable() or each in "\n\t")
         print(f"{name}{' (cut off)' * completion.truncated}:\n{printable}\n")

@@ -11,10 +11,12 @@ from IPython.display import display
 
 from support.errors import UserError
 from support.evaluation.plots import STYLE
+from support.redaction import VARIABLES, redacted, secrets_in
 from support.run.cells import StaleCellGuard
 from support.run.choices import SIZED, Choices, choose
-from support.run.folder import RunFolder, read_manifest
+from support.run.folder import RunFolder
 from support.run.hosts import load_secrets
+from support.run.manifest import read_manifest
 from support.run.quiet import quieten
 from support.settings import IS_PATH, DataSettings, Settings, load_settings
 
@@ -47,6 +49,9 @@ def begin(namespace: dict[str, Any], notebook: str = "", edition: int = 1) -> Ru
     )
     if sized := choices.set_by.get(SIZED):
         print("Sized to those prompts:", ", ".join(f"{name} = {value}" for name, value in sized.items()))
+    for name, variable in VARIABLES.items():
+        if variable and any(secrets_in({name: given.get(name)})):
+            print(f"This notebook's own file will hold the secret in {name}. Write *** there, and set {variable}.")
     guard.follow(run)
     return run
 
@@ -81,7 +86,8 @@ def _located(name: str, value: Any) -> Any:
 def _in_force(choices: Choices, given: dict[str, Any]) -> pd.DataFrame:
     sources = {"profile": ""} | choices.sources
     names = [name for name in dict.fromkeys(["profile", *given, *sources]) if name not in ("run_dir", "includes")]
-    rows = {name: [str(getattr(choices.settings, name)), sources.get(name, "the profile")] for name in names}
+    values = choices.settings.model_dump()
+    rows = {name: [str(values[name]), sources.get(name, "the profile")] for name in names}
     return pd.DataFrame(rows, index=["in force", "set by"]).T
 
 
@@ -103,7 +109,7 @@ def _left_behind(choices: Choices, namespace: dict[str, Any]) -> list[str]:
     left = [
         f"{name} = {value!r} ({source})"
         for source, values in set_by.items()
-        for name, value in values.items()
+        for name, value in redacted(values).items()
         if source not in choices.set_by and source.startswith("notebook") and name not in choices.sources
     ]
     return [f"Set for {folder}, and not for this folder: {', '.join(left)}. To use one here, add it."] if left else []

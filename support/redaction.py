@@ -25,7 +25,7 @@ _QUERY_FIELD = re.compile(r"(?P<before>[?&](?P<name>[^=&?]+)=)(?P<secret>[^&#]+)
 
 
 def _is_secret(name: str, text: str) -> bool:
-    return bool(text and (_SECRET_NAME.search(name) or _LOOKS_SECRET.fullmatch(text)))
+    return text == HIDDEN or bool(text and (_SECRET_NAME.search(name) or _LOOKS_SECRET.fullmatch(text)))
 
 
 def _hide(value: Any, name: str, found: list[str]) -> Any:
@@ -78,7 +78,7 @@ def revealed(name: str, value: Any) -> Any:
     except yaml.YAMLError:
         whole = None
     # The rest must match, so that a stored run cannot send the secret to another address.
-    if whole == value or _hide(whole, name, []) != value:
+    if _hide(whole, name, []) != value:
         raise UserError(
             f"The secret in {name} ({value}) is never stored. "
             f"Set {name} again, or put its whole value in the environment variable {VARIABLES[name]}."

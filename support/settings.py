@@ -4,16 +4,19 @@ A setting is declared once: its class is its section and says whether it is fixe
 is its meaning. `make docs` writes the tables of docs/settings.md from these.
 """
 
+import contextlib
 import difflib
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import yaml
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_serializer, field_validator, model_validator
 
 from support.errors import UserError, explain, nearest
 from support.records import MAX_GROUP_SIZE
+from support.redaction import VARIABLES, redacted
 
 Count = Annotated[int, Field(ge=1)]
 Whole = Annotated[int, Field(ge=0)]
@@ -60,8 +63,12 @@ class DataSettings(Section):
     """Prompts to train on."""
     heldout_count: Count = 300
     """Prompts kept from training, to evaluate on."""
+    validation_count: Whole = 64
+    """More prompts kept from training, to watch it and to choose a checkpoint. None is also held out."""
     open_ended_share: Share = 0.7
     """The share of the mix that has no answer key."""
+    heldout_open_ended_share: Share = 1
+    """The most that this share may be among the held-out prompts, so that enough of them have a key."""
     include_math: bool = False
     """Add the MATH data set to the mix."""
     sources_dir: Location = ""
@@ -131,14 +138,21 @@ class TrainingSettings(Section):
     """AdamW's decay of the adapters."""
     max_grad_norm: Positive = 0.1
     """A longer gradient is scaled down to this."""
-    epochs: Amount = 1
-    """Passes over the training prompts. Time and the spending cap can only lower the number of steps."""
-    steps: Whole = 0
-    """The number of steps. 0 takes it from `epochs`."""
+    start_from: Location = ""
+    """A run, checkpoint or exported adapter whose adapters this run starts from. They are the KL reference."""
     warm_start_steps: Whole = 0
     """Supervised steps before GRPO, on prompts with an answer and a reference. The result is the KL reference."""
     warm_start_learning_rate: Positive = 1e-4
     """The first rate of those steps. It falls to zero in a line."""
+
+
+class LengthSettings(Section):
+    """Length"""
+
+    epochs: Amount = 1
+    """Passes over the training prompts. Time and the spending cap can only lower the number of steps."""
+    steps: Whole = 0
+    """The number of steps. 0 takes it from `epochs`. Raise either to train a run further."""
 
 
 class JudgeSettings(Section):
@@ -148,24 +162,24 @@ class JudgeSettings(Section):
     """The model that rates what code cannot check."""
     judge_model: Location = ""
     """Its name. Empty means `gemini-3.5-flash-lite`, or `local_judge_model`."""
-    judge_url: str = ""
-    """An OpenAI-compatible base URL, ending in `/v1`."""
+    judge_url: Annotated[str, Field(repr=False)] = ""
+    """An OpenAI-compatible base URL, ending in `/v1`. A password in it is used, and never stored."""
     judge_thinking: str = "minimal"
     """Gemini's thinking level, a token budget for 2.5 models, or empty to send neither."""
     judge_json_mode: Literal["schema", "object", "none"] = "schema"
     """How an OpenAI-compatible server is asked for JSON. DeepSeek needs `object`."""
-    judge_extra_body: dict[str, Any] = {}
-    """More fields for an OpenAI-compatible request."""
+    judge_extra_body: Annotated[dict[str, Any], Field(repr=False)] = {}
+    """More fields for an OpenAI-compatible request. A key among them is used, and never stored."""
     judge_concurrency: Count = 8
     """Calls at a time. Two batches may be with the judge at once, so up to twice `prompts_per_step` helps."""
     judge_requests_per_minute: Positive = 600
     """The most calls to start in a minute."""
     judge_timeout_seconds: Positive = 60
-    """How long to wait for one call."""
+    """The longest that a whole call may take."""
     judge_attempts: Count = 7
-    """Tries of a call that meets a transient error."""
+    """Tries of a call after a server's fault, and again after an invalid verdict."""
     judge_max_output_tokens: Count = 2048
-    """The longest verdict."""
+    """The longest verdict, thinking included."""
     judge_input_price: Amount | None = None
     """Dollars for a million tokens in. Required for a model that we do not list, unless it is on loopback."""
     judge_output_price: Amount | None = None
@@ -226,7 +240,7 @@ class SessionSettings(Section):
     run_dir: str = ""
     """The run folder. Empty means `outputs/PROFILE`."""
     continue_from: Location = ""
-    """A read-only run to copy into a new `run_dir`."""
+    """A run to copy into `run_dir` and go on with. It may be read-only, or lie deeper in this folder."""
     backup_dir: str = ""
     """Mirror the run here at each checkpoint. A new `run_dir` starts from it."""
     time_limit_hours: Amount = 0
@@ -238,14 +252,21 @@ class SessionSettings(Section):
     checkpoint_every: Count = 20
     """Steps between checkpoints."""
     checkpoints_kept: Count = 2
-    """How many of the latest checkpoints are kept."""
+    """How many of the latest checkpoints are kept, beside the best."""
+    wandb_project: str = ""
+    """Also send the curves and settings to this Weights & Biases project. It needs the `wandb` extra."""
 
 
 class EvaluationSettings(Section):
     """Evaluation and export"""
 
+    eval_every: Literal["auto"] | Whole = "auto"
+    """Steps between looks at the validation prompts; 0 is never.
+    With `auto`, the looks write a tenth as many completions as training does."""
+    eval_step: Literal["best", "last"] | Whole = "best"
+    """The checkpoint to evaluate and export: `best` on the validation prompts, `last`, or a kept step."""
     eval_batch: Count = 32
-    """Held-out prompts answered at once."""
+    """Held-out or validation prompts answered at once."""
     eval_max_new_tokens: Whole = 0
     """The longest held-out completion. 0 is `max_new_tokens`."""
     eval_judge: Literal["same", "none", "local", "gemini", "openai"] = "same"
@@ -269,6 +290,8 @@ class CellSettings(Section):
 
 SECTIONS = Section.__subclasses__()
 FIXED_SETTINGS = [name for section in SECTIONS if section.fixed for name in section.model_fields]
+RECIPE_SETTINGS = [*LengthSettings.model_fields, *JudgeSettings.model_fields, *RewardSettings.model_fields]
+"""Those that may change between sessions, and that decide what the model learns."""
 
 
 class Settings(
@@ -278,6 +301,7 @@ class Settings(
     DeviceSettings,
     RewardSettings,
     JudgeSettings,
+    LengthSettings,
     TrainingSettings,
     DataSettings,
 ):
@@ -298,6 +322,19 @@ class Settings(
         """YAML reads a bare `on` or `off` as a boolean."""
         return {"true": "on", "false": "off"}.get(str(value).lower(), value)
 
+    @field_validator("eval_every", "eval_step", mode="wrap")
+    @classmethod
+    def _read_word_or_number(cls, value: Any, handler: Any, field: Any) -> Any:
+        """Pydantic would complain once for each half of the union, and take True for 1."""
+        with contextlib.suppress(ValidationError):
+            if value is not True:
+                return handler(value)
+        raise ValueError(f"write {'auto' if field.field_name == 'eval_every' else 'best, last'} or a whole number")
+
+    @field_serializer(*VARIABLES)
+    def _hide_secrets(self, value: Any, field: Any) -> Any:
+        return redacted({field.field_name: value})[field.field_name]
+
     @model_validator(mode="after")
     def _check_together(self) -> Self:
         if "{question}" not in self.template:
@@ -317,6 +354,15 @@ class Settings(
     @property
     def folder(self) -> Path:
         return Path(self.run_dir or Path("outputs") / Path(self.profile).stem).expanduser()
+
+    @property
+    def backup_folder(self) -> Path | None:
+        return Path(self.backup_dir).expanduser() if self.backup_dir else None
+
+    @property
+    def starts_trained(self) -> bool:
+        """Whether the policy differs from the base model before GRPO's first step."""
+        return bool(self.warm_start_steps or self.start_from)
 
     @property
     def reward_folder(self) -> Path:
@@ -355,6 +401,12 @@ class Settings(
         if self.overlap_scoring == "auto":
             return self.judge != "none" or bool(self.reward_url)
         return self.overlap_scoring == "on"
+
+    def steps_between_looks(self, validation_prompts: int) -> int:
+        """What `eval_every` comes to. 0 if there are no looks."""
+        if self.eval_every == "auto":
+            return math.ceil(10 * validation_prompts / self.samples_per_step)
+        return self.eval_every if validation_prompts else 0
 
     def with_judge(self, kind: str, model: str = "") -> Self:
         """The same settings for another judge, such as the one that evaluates."""
@@ -425,18 +477,23 @@ def load_settings(profile: str = "laptop", overrides: Mapping[str, Any] | None =
     includes = from_profile.pop("includes", None)
     if overrides.pop("includes", includes) != includes:
         raise UserError("`includes` works only in a profile's file. Name that file in `profile`.")
-    for name in [*from_profile, *overrides]:
+    return checked(from_profile, overrides | {"profile": profile})
+
+
+def checked(base: Mapping[str, Any], overrides: Mapping[str, Any]) -> Settings:
+    """These values, replaced by those overrides that are not None. Raises UserError for a bad one."""
+    for name in [*base, *overrides]:
         if name in RETIRED:
             raise UserError(f"{name} is no longer a setting: remove it. {RETIRED[name]}")
         if name not in Settings.model_fields:
             close = difflib.get_close_matches(str(name).lower(), Settings.model_fields, n=1, cutoff=0.7)
             hint = f"Did you mean {close[0]!r}?" if close else "docs/settings.md lists them all."
             raise UserError(f"There is no setting {name!r}. {hint}")
-    values = from_profile | {name: value for name, value in overrides.items() if value is not None}
+    values = {**base, **{name: value for name, value in overrides.items() if value is not None}}
     for name, value in values.items():
         if isinstance(value, bool) and Settings.model_fields[name].annotation in (int, float):
             raise UserError(f"Bad setting. {name}: Input should be a number, not {value}.")
     try:
-        return Settings.model_validate(values | {"profile": profile})
+        return Settings.model_validate(values)
     except ValidationError as error:
         raise UserError(f"Bad setting. {explain(error)}.") from None

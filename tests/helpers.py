@@ -75,12 +75,29 @@ class SimulatedClock(Clock):
 
 
 def trainer_for(policy, folder, clock=None, functions=None, **overrides):
+    """It takes no looks at the validation prompts unless `eval_every` is given."""
     from support.reward.setup import make_scorer
     from support.training.loop import Trainer
 
-    run, clock = RunFolder.open(smoke(run_dir=folder, **overrides)), clock or Clock()
+    run, clock = RunFolder.open(smoke(run_dir=folder, **{"eval_every": 0} | overrides)), clock or Clock()
     scorer = make_scorer(run.settings, run.judge_cache, run.reward_versions, clock)
     return Trainer(run, policy, scorer, clock, **functions or {})
+
+
+class Crash(Exception):
+    pass
+
+
+def crash_at(step):
+    def on_step(metrics):
+        if metrics["step"] == step:
+            raise Crash
+
+    return on_step
+
+
+def files_in(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def rollout_of(prompt, completions, logprobs=None):

@@ -9,7 +9,7 @@ from support.run.folder import RunFolder
 from support.run.series import copy_series
 from tests.lab import BEGIN, labs
 
-LOAD, TRAIN, EXPORT, ASK = "policy, clock = ", "trainer = Trainer(", "export_adapter(", "settings.question"
+LOAD, TRAIN, EXPORT, ASK = "policy, clock = ", "trainer = Trainer(", "load_step(run", "settings.question"
 
 
 @pytest.fixture
@@ -66,7 +66,7 @@ def test_training_uses_the_parameters_as_shown_or_names_the_cell_to_run(lab, tmp
 
 def test_an_interrupt_saves_and_the_evaluation_says_that_training_is_unfinished(lab, tmp_path):
     training, evaluation = lab("05"), lab("06")
-    training.begin(steps=5000, checkpoint_every=5000)
+    training.begin(steps=5000, checkpoint_every=5000, eval_every=0)
     training.run(LOAD)
     stopped = training.execute(training.cell(TRAIN), interrupt_on=r"Step [1-9]")
     step = int(re.fullmatch(r"Interrupted. Saved step (\d+) of 5000: run this again to go on.", stopped.error)[1])
@@ -75,12 +75,14 @@ def test_an_interrupt_saves_and_the_evaluation_says_that_training_is_unfinished(
 
     evaluation.begin()
     unfinished = f"Training is unfinished (it was interrupted): the last checkpoint is step {step} of 5000."
-    assert f"Exported step {step}. {unfinished}" in evaluation.run(EXPORT)
+    assert f"Exported step {step}, the last, to outputs/smoke/export/adapter. {unfinished}" in evaluation.run(EXPORT)
     assert unfinished in evaluation.run("answered = ", "heldout.evaluate(", "write_report(")
     assert unfinished in (run.path / "report.html").read_text()
 
     assert training.execute(training.cell(TRAIN), interrupt_on=rf"Step (?!{step}/)").error.startswith("Interrupted")
-    assert f"This is step {step}, and training has gone on" in evaluation.run("heldout.evaluate(", "write_report(")
+    assert f"Exported step {step}, of the {run.saved_steps[-1]} that were trained." in evaluation.run(
+        "heldout.evaluate(", "write_report("
+    )
 
 
 def test_one_rule_says_which_notebooks_settings_are_in_force(lab, tmp_path):

@@ -70,6 +70,7 @@ def test_training_runs_alone_with_the_judge_on_four_of_the_eight_devices(tmp_pat
         "judge_model": "tiny-gemma3",
         "steps": 2,
         "generations": 2,
+        "eval_every": 0,
         "reward_dir": str(reward_dir),
     }
     done = papermill("05", tmp_path, "-y", json.dumps(chosen))
@@ -91,13 +92,22 @@ def test_a_notebook_alone_says_what_is_wrong(tmp_path, notebook, parameters, mes
 
 def test_ctrl_c_saves_a_headless_run_and_a_value_typed_into_a_cell_survives_resuming(tmp_path):
     copy_series(tmp_path)
-    for path in (tmp_path / "notebooks").glob("0[2-46]*"):
-        path.unlink()
     (path,) = (tmp_path / "notebooks").glob("05*")
     path.write_text(path.read_text().replace("steps = None  # how", "steps = 5000  # how"))
     saved = [0]
     for _ in range(2):
-        arguments = [COMMAND, "run", "--profile", "smoke", "--set", "checkpoint_every=5000"]
+        arguments = [
+            COMMAND,
+            "run",
+            "--only",
+            "1,5",
+            "--profile",
+            "smoke",
+            "--set",
+            "checkpoint_every=5000",
+            "--set",
+            "eval_every=0",
+        ]
         with subprocess.Popen(
             arguments, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
         ) as child:

@@ -43,7 +43,7 @@ overrides = {
 }
 if not prefix:  # Narrow rows make attention cheaper, and there is no prefix for each to repeat.
     overrides |= {"rows_per_device": 2, "logit_chunk": 64}
-settings = load_settings("laptop", overrides)
+settings = load_settings("laptop", overrides | {"validation_count": 0})
 run, policy = RunFolder.open(settings), load_policy(settings)
 # The other contenders are given plain text, so the chat format is taken off here too.
 policy.chat.ask = lambda prompt: tokenizer.encode(prompt.prompt)

@@ -4,6 +4,10 @@ dtype: bfloat16
 data: mix
 prompt_count: 5000
 open_ended_share: 0.7
+# Of these, 493 have a key. That puts the 95% interval of a change in correctness near 4 points either way.
+heldout_count: 704
+heldout_open_ended_share: 0.3
+validation_count: 128
 max_prompt_tokens: 512
 max_new_tokens: 1024
 lora_rank: 64

@@ -1,10 +1,10 @@
-"""Choose a run's training and held-out prompts: seeded, de-duplicated and measured in tokens."""
+"""Choose a run's training, validation and held-out prompts: seeded, de-duplicated and measured in tokens."""
 
 import functools
 import random
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from support.data import gym, problems
@@ -25,7 +25,10 @@ OPEN_ENDED = {
 VERIFIABLE = {"maths": ("GSM8K", 60), "science": ("ARC", 40)}
 WITH_MATH = {"maths": ("GSM8K", 45), "science": ("ARC", 35), "competition maths": ("MATH", 20)}
 OWN_HELDOUT_SHARE = 0.2
+OWN_VALIDATION_SHARE = 0.1
 FEWEST_HELDOUT = 30
+FEWEST_VALIDATION = 16
+"""On fewer, luck would choose the checkpoint, and the last one is the better guess."""
 
 
 @dataclass(frozen=True)
@@ -39,10 +42,15 @@ class LeftOut:
 class Mix:
     train: list[Prompt] = field(default_factory=list)
     heldout: list[Prompt] = field(default_factory=list)
+    validation: list[Prompt] = field(default_factory=list)
     left_out: list[LeftOut] = field(default_factory=list)
     licences: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     """What the user should know of how their prompts were read and split."""
+
+    @property
+    def splits(self) -> dict[str, list[Prompt]]:
+        return {"train": self.train, "heldout": self.heldout, "validation": self.validation}
 
 
 def same_question_key(prompt: Prompt) -> str:
@@ -79,29 +87,33 @@ class _Chooser:
         if count is not None and len(chosen) < count:
             raise UserError(
                 f"{source} has only {len(chosen)} usable prompts, and {count} are needed. Prompts are never "
-                "repeated: lower prompt_count or heldout_count, or raise max_prompt_tokens."
+                "repeated: lower prompt_count, heldout_count or validation_count, or raise max_prompt_tokens."
             )
         return chosen
 
 
 def build_mix(settings: DataSettings, count_tokens: Callable[[Prompt], int]) -> Mix:
-    """The training and held-out prompts that the settings ask for. Raises UserError if there are too few."""
+    """The prompts that the settings ask for. Raises UserError if there are too few."""
     mix = Mix()
     chooser = _Chooser(mix, count_tokens, settings.max_prompt_tokens)
-    train_count, heldout_count = settings.prompt_count, settings.heldout_count
+    # Validation comes last, so that its size changes neither of the others.
+    counts = {
+        "heldout": settings.heldout_count,
+        "train": settings.prompt_count,
+        "validation": settings.validation_count,
+    }
     if settings.prompts_file:
         _add_own(mix, chooser, settings)
-        train_count = settings.mix_in
-        heldout_count = min(heldout_count, round(len(mix.heldout) * train_count / len(mix.train)))
-    if train_count:
-        add = _add_public if settings.data == "mix" else _add_generated
-        add(mix, chooser, settings, train_count, heldout_count)
+        ours = {split: round(len(prompts) * settings.mix_in / len(mix.train)) for split, prompts in mix.splits.items()}
+        counts = {split: min(count, ours[split]) for split, count in counts.items()} | {"train": settings.mix_in}
+    if counts["train"]:
+        (_add_public if settings.data == "mix" else _add_generated)(mix, chooser, settings, counts)
     if len(mix.heldout) < FEWEST_HELDOUT:
         remedy = (
             "Raise heldout_count" if len(mix.heldout) >= settings.heldout_count else "Add rows: a fifth are held out"
         )
         mix.notes.append(f"Warning: {len(mix.heldout)} held-out prompts are too few to measure a gain. {remedy}.")
-    for prompts in (mix.train, mix.heldout):
+    for prompts in mix.splits.values():
         random.Random(settings.seed).shuffle(prompts)
     return mix
 
@@ -134,17 +146,27 @@ def _add_own(mix: Mix, chooser: _Chooser, settings: DataSettings) -> None:
         )
     random.Random(settings.seed).shuffle(prompts)
     held = min(settings.heldout_count, max(1, int(OWN_HELDOUT_SHARE * len(prompts))))
-    mix.heldout, mix.train = prompts[:held], prompts[held:]
+    looked_at = min(settings.validation_count, int(OWN_VALIDATION_SHARE * len(prompts)))
+    if looked_at < min(settings.validation_count, FEWEST_VALIDATION):
+        needed, looked_at = round(min(settings.validation_count, FEWEST_VALIDATION) / OWN_VALIDATION_SHARE), 0
+        mix.notes.append(f"A validation split needs {needed} rows, so there is none, and the last step is exported.")
+    mix.heldout, mix.validation, mix.train = prompts[:held], prompts[held:][:looked_at], prompts[held + looked_at :]
     mix.licences[name] = gym.LICENCE if name.startswith(gym.PREFIX) else "your own terms"
 
 
-def _add_generated(mix: Mix, chooser: _Chooser, settings: DataSettings, train: int, heldout: int) -> None:
-    for target, count, held_out in ((mix.heldout, heldout, True), (mix.train, train, False)):
-        # The held-out problems ignore the seed, so that runs can be compared on them.
-        made = (
-            problems.generate(count, settings.difficulties, 0 if held_out else settings.seed, held_out) if count else []
+def _add_generated(mix: Mix, chooser: _Chooser, settings: DataSettings, counts: dict[str, int]) -> None:
+    def generate(count: int, seed: int, held_out: bool) -> Iterator[tuple[str, Prompt]]:
+        return (
+            ("", each) for each in (problems.generate(count, settings.difficulties, seed, held_out) if count else [])
         )
-        target += chooser.take("The generator", (("", prompt) for prompt in made), count)
+
+    # The held-out problems ignore the seed, so that runs can be compared on them.
+    held_out, rest = (
+        generate(counts["heldout"], 0, True),
+        generate(counts["train"] + counts["validation"], settings.seed, False),
+    )
+    for split, count in counts.items():
+        mix.splits[split] += chooser.take("The generator", held_out if split == "heldout" else rest, count)
     mix.licences["generated"] = "made here"
 
 
@@ -155,7 +177,7 @@ def apportion(total: int, weights: dict[str, float]) -> dict[str, int]:
     return {name: int(value) + (name in rounded_up) for name, value in exact.items()}
 
 
-def _add_public(mix: Mix, chooser: _Chooser, settings: DataSettings, train: int, heldout: int) -> None:
+def _add_public(mix: Mix, chooser: _Chooser, settings: DataSettings, counts: dict[str, int]) -> None:
     @functools.cache
     def pools(name: str, split: str) -> dict[str | None, list[Prompt]]:
         rows, by_domain = (read_source(SOURCES[name], split, settings.sources_dir), dict[str | None, list[Prompt]]())
@@ -169,8 +191,9 @@ def _add_public(mix: Mix, chooser: _Chooser, settings: DataSettings, train: int,
         return by_domain
 
     verifiable = WITH_MATH if settings.include_math else VERIFIABLE
-    for target, total in ((mix.heldout, heldout), (mix.train, train)):
-        open_ended = round(total * settings.open_ended_share)
+    for target, total in ((mix.splits[split], count) for split, count in counts.items()):
+        most = settings.heldout_open_ended_share if target is mix.heldout else 1
+        open_ended = round(total * min(settings.open_ended_share, most))
         for domains, count in ((OPEN_ENDED, open_ended), (verifiable, total - open_ended)):
             for domain, wanted in apportion(count, {domain: share for domain, (_, share) in domains.items()}).items():
                 if wanted:

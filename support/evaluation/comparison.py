@@ -11,7 +11,7 @@ from support.run.folder import RunFolder
 from support.settings import CellSettings
 from support.training.functions import recorded_functions
 
-_NO_BEARING = {"run_dir", "continue_from", "backup_dir", *CellSettings.model_fields}
+_NO_BEARING = {"run_dir", "continue_from", "backup_dir", "wandb_project", *CellSettings.model_fields}
 
 
 def compare_runs(folders: Sequence[Path]) -> tuple[pd.DataFrame, list[str]]:
@@ -50,7 +50,7 @@ def _result(evaluation: dict[str, Any]) -> dict[str, Any]:
 
 
 def _recipe(run: RunFolder) -> dict[str, str]:
-    recipe = {name: str(value) for name, value in run.settings if name not in _NO_BEARING}
+    recipe = {name: str(value) for name, value in run.settings.model_dump().items() if name not in _NO_BEARING}
     for role, function in recorded_functions(run).items():
         recipe[role] = function["name"] + (f" ({function['hash']})" if "hash" in function else "")
     versions = dict.fromkeys(row["reward_version"] for row in run.metrics() if row["reward_version"])

@@ -3,13 +3,15 @@
 import contextlib
 import functools
 import itertools
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from support.errors import StopRun, UserError
 from support.evaluation.heldout import Item
-from support.evaluation.pairwise import vote_on
+from support.evaluation.pairwise import Outage, Pair, Votes, vote_on
 from support.judge.client import Judge, make_judge
+from support.judge.request import Unavailable
 from support.records import Facts, Group, Prompt
 from support.reward.remote import RemoteScorer
 from support.reward.rules import Rules, read_sources
@@ -17,71 +19,91 @@ from support.reward.verdicts import read_group
 from support.reward.versions import LiveRules
 from support.run.clock import Clock
 from support.run.folder import RunFolder
+from support.run.outage import wait_out
+from support.training.batches import through_outage
 
 SERVICE_BATCH = 32
 
 
-def grade(run: RunFolder, items: Sequence[Item], clock: Clock) -> list[Item]:
-    """The items with the facts of each answer and, for open-ended ones, the judge's votes or why there are none.
+def grade(run: RunFolder, items: Sequence[Item], clock: Clock, say: Callable[[str], None] = print) -> list[Item]:
+    """The items with the facts of each answer and, for open-ended ones, the judge's votes or why there are none."""
+    return Grader(run, [item.prompt for item in items], clock, say).grade(items)
 
-    A judge that fails leaves reasons, so that the rest of the evaluation stands.
-    """
-    settings = run.settings.with_judge(run.settings.eval_judge, run.settings.eval_judge_model)
-    rules = _rules(run, [item.prompt for item in items])
 
-    @functools.cache
-    def judge() -> Judge | str:
+class Grader:
+    """It waits out an outage until the clock's deadline. A judge that fails leaves reasons, so that the rest stands."""
+
+    def __init__(self, run: RunFolder, prompts: list[Prompt], clock: Clock, say: Callable[[str], None]) -> None:
+        self._run, self._clock, self._say = run, clock, say
+        self._settings = run.settings.with_judge(run.settings.eval_judge, run.settings.eval_judge_model)
+        self._rules = _rules(run, prompts)
+
+    @functools.cached_property
+    def _judge(self) -> Judge | str:
+        cache = self._run.judge_cache if os.access(self._run.path, os.W_OK) else None
         try:
-            return make_judge(settings, run.judge_cache, clock) or "no judge: set eval_judge"
+            return make_judge(self._settings, cache, self._clock) or "no judge: set eval_judge"
         except UserError as error:
             return str(error)
 
-    def facts_of(item: Item) -> list[Facts]:
-        read = functools.partial(read_group, item.prompt, [*item.answers.values()], rules)
-        readings = read(can_rate=settings.judge != "none")
-        if any(each.facts.unsure for each in readings) and isinstance(asked := judge(), Judge):
+    def grade(self, items: Sequence[Item]) -> list[Item]:
+        found = self.facts([Group.of(item.prompt, [*item.answers.values()]) for item in items])
+        items = [
+            replace(i, facts=dict(zip(i.answers, facts, strict=True))) for i, facts in zip(items, found, strict=True)
+        ]
+        open_ended = [index for index, item in enumerate(items) if item.facts["base"].correct is None]
+        pairs = [(items[index].prompt, items[index].base, items[index].trained) for index in open_ended]
+        for index, votes in zip(open_ended, self._votes(pairs) if pairs else [], strict=True):
+            items[index] = replace(items[index], votes=votes)
+        return items
+
+    def facts(self, groups: Sequence[Group]) -> list[list[Facts]]:
+        """Those of each completion of each group."""
+        if self._settings.reward_url and self._run.manifest.get("has_check"):  # Only the service has that `check`.
+            return self._from_the_service(groups)
+        return list(map(self._facts_of, groups))
+
+    def _facts_of(self, group: Group) -> list[Facts]:
+        read = functools.partial(read_group, group, group.completions, self._rules)
+        readings = read(can_rate=self._settings.judge != "none")
+
+        def settle() -> str | None:
+            try:
+                readings[:] = read(self._judge, can_rate=True) if isinstance(self._judge, Judge) else readings
+            except Unavailable as error:
+                return str(error)
+            return None
+
+        if any(each.facts.unsure for each in readings):
             with contextlib.suppress(StopRun):
-                readings = read(asked, can_rate=True)
+                wait_out(settle(), lambda reason: reason, settle, self._clock, self._say)
         return [each.facts for each in readings]
 
-    found = _from_the_service(run, items, clock) or map(facts_of, items)
-    items = [
-        replace(item, facts=dict(zip(item.answers, facts, strict=True)))
-        for item, facts in zip(items, found, strict=True)
-    ]
-    open_ended = {
-        i: (each.prompt, each.base, each.trained) for i, each in enumerate(items) if each.facts["base"].correct is None
-    }
-    if open_ended:
-        asked = judge()
-        votes = (
-            vote_on(asked, rules.rubric, [*open_ended.values()])
-            if isinstance(asked, Judge)
-            else [asked] * len(open_ended)
+    def _votes(self, pairs: Sequence[Pair]) -> Sequence[Votes | str]:
+        if not isinstance(self._judge, Judge):
+            return [self._judge] * len(pairs)
+        ask = functools.partial(vote_on, self._judge, self._rules.rubric, pairs)  # The cache has those that it got.
+        return wait_out(
+            ask(), lambda votes: next((v for v in votes if isinstance(v, Outage)), None), ask, self._clock, self._say
         )
-        for index, vote in zip(open_ended, votes, strict=True):
-            items[index] = replace(items[index], votes=vote)
-    return items
+
+    def _from_the_service(self, groups: Sequence[Group]) -> list[list[Facts]]:
+        scorer, found = RemoteScorer(self._settings.reward_url, self._settings.reward_profile, clock=self._clock), []
+        for some in itertools.batched(groups, SERVICE_BATCH):
+            for result in through_outage(scorer.score(some), some, scorer, self._clock, self._say)[0]:
+                if result.dropped:
+                    raise UserError(f"The held-out answers need the reward service's `check`, but {result.dropped}.")
+                found.append([score.facts for score in result.scores])
+        return found
 
 
 def _rules(run: RunFolder, prompts: list[Prompt]) -> Rules:
-    """The rules in force, unless they lack a `check` that the last step was trained with: then that step's."""
-    rules = LiveRules(run.settings.reward_folder, run.reward_versions, prompts=prompts).current()[0]
+    """The rules in force, unless they are gone or lack a `check` that the last step was trained with: then its."""
     last = run.reward_versions / "".join(row["reward_version"] for row in run.metrics()[-1:])
-    if not (rules.has_check or run.settings.reward_url) and (last / "reward.py").exists():
-        trained_with = Rules(read_sources(last))
-        return trained_with if trained_with.has_check else rules
+    is_kept = (last / "reward.py").exists() and not run.settings.reward_url
+    if is_kept and not run.settings.reward_folder.exists():
+        return Rules(read_sources(last))
+    rules = LiveRules(run.settings.reward_folder, prompts=prompts).current()[0]
+    if is_kept and not rules.has_check and (trained_with := Rules(read_sources(last))).has_check:
+        return trained_with
     return rules
-
-
-def _from_the_service(run: RunFolder, items: Sequence[Item], clock: Clock) -> list[list[Facts]] | None:
-    """Each item's facts, if the run was trained against a `check` that only its reward service has."""
-    if not (run.settings.reward_url and run.manifest.get("has_check")):
-        return None
-    scorer, found = RemoteScorer(run.settings.reward_url, run.settings.reward_profile, clock=clock), []
-    for some in itertools.batched(items, SERVICE_BATCH):
-        for result in scorer.score([Group.of(item.prompt, [*item.answers.values()]) for item in some]):
-            if result.dropped:
-                raise UserError(f"The held-out answers need the reward service's `check`, but {result.dropped}.")
-            found.append([score.facts for score in result.scores])
-    return found

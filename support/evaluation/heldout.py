@@ -1,6 +1,7 @@
 """Compare the base and the trained model on the same held-out prompts."""
 
 import json
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
@@ -15,10 +16,12 @@ from support.facts.layout import read_layout
 from support.facts.reading import read_completion
 from support.records import Completion, Facts, Prompt
 from support.run.folder import RunFolder
-from support.run.storage import refuse_newer, write_whole
+from support.run.selection import standing
+from support.run.storage import refuse_newer, write_whole, writing_to
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 Measures = dict[str, float]
+_OF_ANSWERS = ("correct", "correct_and_sound", "correct_unchecked", "unsure")
 
 
 @dataclass(frozen=True)
@@ -29,10 +32,12 @@ class Item:
     base: Completion
     trained: Completion
     warmed: Completion | None = None
-    """After the warm start alone, if the run had one."""
+    """Of the model that GRPO started from, after a warm start or `start_from`."""
     facts: dict[str, Facts] = field(default_factory=dict)
     votes: tuple[float, float] | str | None = None
     """For an open-ended prompt, the judge's vote in each order, or why there is none."""
+    passes: dict[str, list[bool]] = field(default_factory=dict)
+    """For pass@k: whether each answer that a model drew at random was right."""
 
     @property
     def answers(self) -> dict[str, Completion]:
@@ -50,10 +55,12 @@ def measure(prompt: Prompt, completion: Completion, found: Facts | None = None) 
     }
     if found.correct is not None:
         generated = prompt.domain == problems.DOMAIN and prompt.reference and prompt.difficulty
-        sound = follows_solution(reasoning, prompt) if generated else found.work in ("sound", "unchecked")
+        sound = follows_solution(reasoning, prompt) if generated else found.work == "sound" and bool(found.derived)
+        unchecked = not (sound or generated) and found.work in ("sound", "unchecked")
         measures = {
             "correct": found.correct,
             "correct_and_sound": found.correct and sound,
+            "correct_unchecked": found.correct and unchecked,
             "unsure": found.unsure,
         } | measures
     return {name: float(value) for name, value in measures.items()}
@@ -64,7 +71,15 @@ def measures_of(item: Item, model: str) -> Measures:
     measures = measure(item.prompt, getattr(item, model), item.facts.get(model))
     if isinstance(item.votes, tuple) and model != "warmed":
         measures["win_rate"] = sum(item.votes) / 2 if model == "trained" else 1 - sum(item.votes) / 2
+    if passes := item.passes.get(model):
+        sizes = sorted({len(passes), *(2**power for power in range(len(passes).bit_length()))})
+        measures |= {f"pass@{k}": pass_at(k, len(passes), sum(passes)) for k in sizes}
     return measures
+
+
+def pass_at(k: int, drawn: int, right: int) -> float:
+    """The chance that at least one of k answers is right, estimated without bias from all that were drawn."""
+    return 1 - math.comb(drawn - right, k) / math.comb(drawn, k)
 
 
 def change_in(item: Item) -> float | None:
@@ -75,7 +90,8 @@ def change_in(item: Item) -> float | None:
 
 def _compare(rows: list[tuple[Measures, Measures]]) -> dict[str, dict[str, Any]]:
     metrics = {}
-    for name in ("correct", "correct_and_sound", "unsure", "win_rate", "well_formed", "truncated", "reasoning_words"):
+    passes = dict.fromkeys(name for _, trained in rows for name in trained if name.startswith("pass@"))
+    for name in (*_OF_ANSWERS, *passes, "win_rate", "well_formed", "truncated", "reasoning_words"):
         if values := [(base[name], trained[name]) for base, trained in rows if name in base]:
             before, after = zip(*values, strict=True)
             metrics[name] = asdict(paired(before, after, shares=name != "reasoning_words"))
@@ -83,7 +99,20 @@ def _compare(rows: list[tuple[Measures, Measures]]) -> dict[str, dict[str, Any]]
 
 
 def evaluate(run: RunFolder, step: int, items: Sequence[Item]) -> dict[str, Any]:
-    """The evaluation of this step from graded items. It is also written to evaluation.json and completions.jsonl."""
+    """The run's own evaluation, from graded held-out items. It is written to evaluation.json and completions.jsonl."""
+    evaluation = summarise(run, step, items, len(run.prompts("heldout")))
+    lines = (
+        json.dumps(item.prompt.model_dump(exclude_none=True) | {"base": dict(item.base), "trained": dict(item.trained)})
+        for item in items
+    )
+    with writing_to(run.path):
+        write_whole(run.path / "completions.jsonl", "".join(line + "\n" for line in lines))
+        write_whole(run.path / "evaluation.json", json.dumps(evaluation, indent=1))
+    return evaluation
+
+
+def summarise(run: RunFolder, step: int, items: Sequence[Item], asked: int) -> dict[str, Any]:
+    """The evaluation of this step, from graded items for some or all of the `asked` prompts."""
     rows = [(measures_of(item, "base"), measures_of(item, "trained")) for item in items]
     slices: dict[str, dict[str, list]] = {"by_domain": {}, "by_difficulty": {}, "by_operation": {}}
     for item, row in sorted(
@@ -96,14 +125,17 @@ def evaluate(run: RunFolder, step: int, items: Sequence[Item]) -> dict[str, Any]
         if operation := problems.last_operation(item.prompt):
             slices["by_operation"].setdefault(operation, []).append(row)
     unscored = Counter(item.votes for item in items if isinstance(item.votes, str))
-    unscored["not answered before the time limit"] = len(run.prompts("heldout")) - len(items)
+    unscored["not answered before the time limit"] = asked - len(items)
     settings, metrics = run.settings, _compare(rows)
     solutions = (step + settings.warm_start_steps) * settings.samples_per_step
     gain = 100 * (metrics["correct"]["trained"] - metrics["correct"]["base"]) if "correct" in metrics else None
-    evaluation = {
+    judge = settings.with_judge(settings.eval_judge, settings.eval_judge_model)
+    return {
         "format_version": FORMAT_VERSION,
         "step": step,
-        "unfinished": run.unfinished(step),
+        "chosen": standing(run, step),
+        "unfinished": run.unfinished(),
+        "judge": f"{judge.judge} {judge.judge_model}".strip(),
         "metrics": metrics,
         **{kind: {name: _compare(part) for name, part in parts.items()} for kind, parts in slices.items()},
         "since_warm_start": _compare(
@@ -113,13 +145,6 @@ def evaluate(run: RunFolder, step: int, items: Sequence[Item]) -> dict[str, Any]
         "training_solutions": solutions,
         "efficiency": gain / solutions * 100_000 if gain is not None and solutions else None,
     }
-    lines = (
-        json.dumps(item.prompt.model_dump(exclude_none=True) | {"base": dict(item.base), "trained": dict(item.trained)})
-        for item in items
-    )
-    write_whole(run.path / "completions.jsonl", "".join(line + "\n" for line in lines))
-    write_whole(run.path / "evaluation.json", json.dumps(evaluation, indent=1))
-    return evaluation
 
 
 def read_evaluation(folder: Path) -> dict[str, Any]:

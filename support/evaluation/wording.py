@@ -61,10 +61,11 @@ def headline(evaluation: Evaluation) -> str:
         "Correct": metrics.get("correct"),
         "Correct, from where GRPO started": evaluation["since_warm_start"].get("correct"),
         "Preferred by the judge": metrics.get("win_rate"),
+        "Correct, with work shown to be sound": metrics.get("correct_and_sound"),
         "Well formed": metrics.get("well_formed"),
     }
     lines = [
-        f"{label}: {found['base']:.1%} -> {found['trained']:.1%} on {found['n']} held-out prompts ({_interval(found)})"
+        f"{label}: from {found['base']:.1%} to {found['trained']:.1%} on {found['n']} held-out prompts ({_interval(found)})"
         for label, found in labelled.items()
         if found
     ]
@@ -76,7 +77,11 @@ def caveats(evaluation: Evaluation) -> list[str]:
     metrics, lines = evaluation["metrics"], []
     if (unsure := metrics.get("unsure")) and unsure["base"] + unsure["trained"]:
         lines.append(
-            f"Could not be checked, so not counted as correct: {unsure['base']:.1%} -> {unsure['trained']:.1%}"
+            f"Could not be checked, so not counted as correct: from {unsure['base']:.1%} to {unsure['trained']:.1%}"
+        )
+    if (unchecked := metrics.get("correct_unchecked")) and unchecked["base"] + unchecked["trained"]:
+        lines.append(
+            f"Correct, with work that code cannot check: from {unchecked['base']:.1%} to {unchecked['trained']:.1%}"
         )
     if 0 < (count := metrics.get("well_formed", {}).get("n", 0)) < FEWEST_HELDOUT:
         lines.append(f"Warning: {count} held-out prompts are too few to say whether training helped.")

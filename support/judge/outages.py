@@ -4,10 +4,13 @@ import random
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
 from support.judge.request import Overtaxed, RateLimited, TimedOut, TransientError, Unavailable, Unreadable
 from support.run.clock import Clock
 
+Item = TypeVar("Item")
+T = TypeVar("T")
 STRIKES = 4
 """A request is to blame once it has failed this often in a row, each time just before a trial that passed."""
 LONGEST_BACKOFF_SECONDS = 30
@@ -40,7 +43,7 @@ class Retrier:
         self.outage: str | None = None
         """Why the server is taken to be down, until it answers again."""
 
-    def call[T](self, send: Callable[[], T]) -> T:
+    def call(self, send: Callable[[], T]) -> T:
         """What `send` returns, after retrying each TransientError.
 
         Raises Unavailable if the server is down or rate-limited, or the deadline comes first. Raises Unreadable if
@@ -90,7 +93,7 @@ class Retrier:
             return self._trial_fault
 
 
-def map_until_outage[Item, T](
+def map_until_outage(
     work: Callable[[Item], T], items: Sequence[Item], lost: Callable[[str], T], threads: int
 ) -> list[T]:
     """`work` on each item, in threads. One that raises Unavailable, and each not yet begun, gives `lost(reason)`."""

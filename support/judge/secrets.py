@@ -4,6 +4,7 @@ import base64
 import json
 import re
 from collections.abc import Iterable
+from typing import TypeVar
 from urllib.parse import quote, quote_plus, unquote, unquote_plus
 
 import httpx2
@@ -12,8 +13,10 @@ from support.errors import UserError
 from support.redaction import revealed, secrets_in
 from support.settings import JudgeSettings
 
+S = TypeVar("S", bound=JudgeSettings)
 
-def with_secrets[S: JudgeSettings](settings: S) -> S:
+
+def with_secrets(settings: S) -> S:
     """The settings with the hidden values that their judge needs put back. Raises UserError if one is not at hand."""
     whole = {"judge_url": _parsable(revealed("judge_url", settings.judge_url))}
     if settings.judge == "openai":

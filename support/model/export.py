@@ -1,4 +1,4 @@
-"""Write the adapters for PEFT, and on request a merged model. Tunix's own saver empties its output folder."""
+"""Write and read adapters in PEFT's format, and write a merged model. Tunix's own saver empties its output folder."""
 
 import json
 import shutil
@@ -9,29 +9,58 @@ import jax
 import numpy as np
 import safetensors.numpy
 
+from support.errors import UserError
 from support.model.files import TOKENIZER_FILES
 from support.model.loading import Policy, read_config
-from support.model.network import Arrays
+from support.model.network import Arrays, Network
 from support.run.storage import write_whole
 from support.settings import Settings
 
 _RENAMED = {"q_einsum": ["q_proj"], "kv_einsum": ["k_proj", "v_proj"], "attn_vec_einsum": ["o_proj"]}
 
 
+def _modules(network: Network) -> Iterator[tuple[str, int, list[str]]]:
+    """Each adapted projection of each layer: its A's name and place in the stack, and its names in transformers.
+
+    Gemma's keys and values are one projection here: they share A, and each takes half of B.
+    """
+    for name in (name for name in network.adapter_shapes if name.endswith("_a")):
+        block, module, _ = name.split("/")
+        for index, layer in enumerate(range(network.first_adapted, network.config.num_layers)):
+            parent = f"model.layers.{layer}.{'self_attn' if block == 'attn' else block}"
+            yield name, index, [f"{parent}.{target}" for target in _RENAMED.get(module, [module])]
+
+
 def _factors(policy: Policy, adapters: Arrays) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
     """Each module's name in transformers, its A [rank, in] and its B [out, rank]."""
     stacks = jax.device_get(adapters)
-    for name in (name for name in stacks if name.endswith("_a")):
-        block, module, _ = name.split("/")
-        targets = _RENAMED.get(module, [module])
-        for layer, (a, b) in enumerate(
-            zip(stacks[name], stacks[name[:-1] + "b"], strict=True), policy.network.first_adapted
-        ):
-            rank = a.shape[-1]
-            # Gemma's keys and values are one projection here: they share A, and each takes half of B.
-            for target, part in zip(targets, np.split(b.reshape(rank, -1), len(targets), axis=1), strict=True):
-                path = f"model.layers.{layer}.{'self_attn' if block == 'attn' else block}.{target}"
-                yield path, np.ascontiguousarray(a.reshape(-1, rank).T), np.ascontiguousarray(part.T)
+    for name, index, paths in _modules(policy.network):
+        a, b = stacks[name][index], stacks[name[:-1] + "b"][index]
+        rank = a.shape[-1]
+        for path, part in zip(paths, np.split(b.reshape(rank, -1), len(paths), axis=1), strict=True):
+            yield path, np.ascontiguousarray(a.reshape(-1, rank).T), np.ascontiguousarray(part.T)
+
+
+def import_adapter(network: Network, folder: Path) -> dict[str, np.ndarray]:
+    """The adapters that `export_adapter` wrote to this folder. Raises UserError if they do not fit the network."""
+    try:
+        tensors = safetensors.numpy.load_file(folder / "adapter_model.safetensors")
+    except (OSError, safetensors.SafetensorError):
+        raise UserError(f"{folder} has no adapter_model.safetensors that can be read.") from None
+    stacks = {name: np.zeros(shape.shape, np.float32) for name, shape in network.adapter_shapes.items()}
+    misfit = UserError(f"The adapter in {folder} does not fit: it has another model, lora_layers or set of modules.")
+    for name, index, paths in _modules(network):
+        a, b = stacks[name][index], stacks[name[:-1] + "b"][index]
+        try:
+            each_a, each_b = ([tensors.pop(f"base_model.model.{p}.lora_{x}.weight") for p in paths] for x in "AB")
+            a[:], b[:] = each_a[0].T.reshape(a.shape), np.concatenate(each_b).T.reshape(b.shape)
+        except (KeyError, ValueError):
+            raise misfit from None
+        if not np.array_equal(each_a[0], each_a[-1]):
+            raise UserError(f"The adapter in {folder} does not fit: here k_proj and v_proj must share their A.")
+    if tensors:
+        raise misfit
+    return stacks
 
 
 def _save(tensors: dict[str, np.ndarray], path: Path) -> None:

@@ -1,6 +1,7 @@
 """Build the scorer that the settings describe, and try it before anything depends on it."""
 
 import gc
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -139,6 +140,7 @@ def _try_judge(judge: Judge, rubric: str, size: int, label_steps: bool = False) 
 @dataclass(frozen=True)
 class Estimate:
     training_calls: int
+    """With those for the looks at the validation prompts."""
     evaluation_calls: int
     tokens_a_call: tuple[float, float]
     """In, and out."""
@@ -150,9 +152,13 @@ class Estimate:
         return (self.training_calls + self.evaluation_calls) * a_call
 
 
-def estimate(rubric: str, settings: Settings, train: list[Prompt], heldout: list[Prompt]) -> Estimate:
+def estimate(
+    rubric: str, settings: Settings, train: list[Prompt], heldout: list[Prompt], validation: Sequence[Prompt] = ()
+) -> Estimate:
     """The run's calls to the judge and their size, for completions half as long as their cap and no cache hits."""
     calls = settings.steps * settings.prompts_per_step or round(settings.epochs * len(train))
+    if every := settings.steps_between_looks(len(validation)):
+        calls += math.ceil(calls / settings.prompts_per_step / every) * len(validation)
     requests = [rating_request(rubric, prompt, [])[0] for prompt in train[:200]]
     fixed = sum(len(each.instructions + each.document) for each in requests) / len(requests) / CHARS_PER_TOKEN
     read = fixed + settings.generations * settings.max_new_tokens * TYPICAL_SHARE_OF_CAP

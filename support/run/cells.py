@@ -154,8 +154,9 @@ class StaleCellGuard(ast.NodeTransformer):
                 return f"`{name}` has been replaced: settings belong in the parameters cell. {_BEGIN_AGAIN}"
         if not run.manifest:
             return f"The run folder {run.path} is gone. {_BEGIN_AGAIN}"
-        stored = RunFolder.read(run.path).settings.model_copy(update={"run_dir": run.settings.run_dir})
-        if changed := _differing(stored, run.settings):
+        manifest = run.manifest
+        stored = manifest["settings"] | manifest["not_yet_trained_with"] | {"run_dir": run.settings.run_dir}
+        if changed := _differing(*map(Settings.model_validate, (stored, run.settings.model_dump()))):
             return f"Another notebook has changed this run's settings ({', '.join(changed)}). {_BEGIN_AGAIN}"
         return None
 

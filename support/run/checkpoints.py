@@ -1,24 +1,36 @@
 """Checkpoints in Tunix's layout: `actor/<step>/model_params` holds the adapters as its models name them."""
 
+import functools
 import shutil
 import uuid
-from dataclasses import dataclass, field
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
 from flax import traverse_util
 from orbax.checkpoint import v1 as ocp
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 
 from support.errors import UserError
 from support.model.network import Arrays, Network
 from support.records import Rollout
 from support.run.folder import RunFolder
+from support.run.selection import best_look, steps_for
 from support.run.storage import refuse_newer
 
 FORMAT_VERSION = 1
+T = TypeVar("T")
+
+
+class Damaged(UserError):
+    """A checkpoint's files cannot be read, or are not what was written."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(f"The checkpoint {folder} is damaged.")
 
 
 class State(NamedTuple):
@@ -33,10 +45,11 @@ class Progress:
     step: int = 0
     updates: int = 0
     """The schedule's clock. A step that makes no update does not advance it."""
-    planned_steps: int | None = None
     pending: list[list[Rollout]] = field(default_factory=list)
     """Batches that were sampled and not yet learnt from."""
     log_sizes: dict[str, int] = field(default_factory=dict)
+    checksums: dict[str, int] = field(default_factory=dict)
+    """Of each stored item's arrays. Orbax does not notice a changed byte."""
     format_version: int = FORMAT_VERSION
 
 
@@ -45,7 +58,7 @@ class Checkpoint(NamedTuple):
 
     state: State
     reference: Arrays | None
-    """The KL reference's adapters, after a warm start. None is the base model."""
+    """The KL reference's adapters, after a warm start or `start_from`. None is the base model."""
     progress: Progress
 
 
@@ -63,11 +76,15 @@ def _to_tunix(adapters: Arrays, network: Network) -> dict:
 
 def _from_tunix(tree: dict, network: Network) -> Arrays:
     flat, layers = (traverse_util.flatten_dict(tree, sep="/"), range(network.first_adapted, network.config.num_layers))
+    shapes = {f"layers/{i}/{n}/value": each.shape[1:] for n, each in network.adapter_shapes.items() for i in layers}
+    if shapes != {name: array.shape for name, array in flat.items()}:
+        raise UserError("The stored adapters do not fit: they were made with another model, lora_rank or lora_layers.")
     stacks = {name: np.stack([flat[f"layers/{i}/{name}/value"] for i in layers]) for name in network.adapter_shapes}
-    return _place(stacks, network.adapter_shapes)
+    return place(stacks, network.adapter_shapes)
 
 
-def _place(arrays: Any, shapes: Any) -> Any:
+def place(arrays: Any, shapes: Any) -> Any:
+    """These arrays on the devices, sharded as `shapes` are."""
     return jax.device_put(arrays, jax.tree.map(lambda shape: shape.sharding, shapes))
 
 
@@ -76,8 +93,12 @@ def _optimizer_paths(optimizer: Any) -> dict[str, Any]:
     return {jax.tree_util.keystr(path, simple=True, separator="_").replace("/", "_"): leaf for path, leaf in leaves}
 
 
+def _checksum(item: dict) -> int:
+    return functools.reduce(lambda total, leaf: zlib.crc32(np.asarray(leaf).tobytes(), total), jax.tree.leaves(item), 0)
+
+
 def save(run: RunFolder, network: Network, checkpoint: Checkpoint) -> None:
-    """Store it, drop the oldest and bring the backup up to date. A numbered folder is always whole."""
+    """Store it, unless that step is stored already. A numbered folder is always whole."""
     state, reference, progress = checkpoint
     run.settle_logs(progress.log_sizes)
     if progress.step in run.saved_steps:
@@ -86,66 +107,105 @@ def save(run: RunFolder, network: Network, checkpoint: Checkpoint) -> None:
     items = {
         "model_params": _to_tunix(state.adapters, network),
         "adam": _optimizer_paths(jax.device_get(state.optimizer)),
-    }
+    } | ({"reference": _to_tunix(reference, network)} if reference else {})
+    progress = replace(progress, checksums={name: _checksum(item) for name, item in items.items()})
     scratch = run.checkpoints.parent / ".unfinished"
     shutil.rmtree(scratch, ignore_errors=True)
     scratch.mkdir(parents=True, exist_ok=True)
     draft = scratch / uuid.uuid4().hex  # An interrupted save may still be writing to its own.
     run.checkpoints.mkdir(exist_ok=True)
-    ocp.save_checkpointables(
-        draft.absolute(), items | ({"reference": _to_tunix(reference, network)} if reference else {})
-    )
-    (draft / "progress.json").write_bytes(_PROGRESS.dump_json(progress))
-    draft.rename(run.checkpoints / str(progress.step))
+    try:
+        ocp.save_checkpointables(draft.absolute(), items)
+        (draft / "progress.json").write_bytes(_PROGRESS.dump_json(progress))
+        draft.rename(run.checkpoints / str(progress.step))
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def prune(run: RunFolder) -> None:
+    """Delete all checkpoints but the latest `checkpoints_kept` and the best."""
+    scratch, best = run.checkpoints.parent / ".unfinished", best_look(run)
     for step in run.saved_steps[: -run.settings.checkpoints_kept]:
-        if (run.checkpoints / str(step) / "progress.json").exists():
+        if (run.checkpoints / str(step) / "progress.json").exists() and not (best and best.step == step):
+            scratch.mkdir(exist_ok=True)
             (run.checkpoints / str(step)).rename(scratch / str(step))
     shutil.rmtree(scratch, ignore_errors=True)
-    run.back_up()
 
 
 def read_progress(folder: Path) -> Progress:
-    progress = _PROGRESS.validate_json((folder / "progress.json").read_bytes())
+    try:
+        progress = _PROGRESS.validate_json((folder / "progress.json").read_bytes())
+    except (OSError, ValidationError):
+        raise Damaged(folder) from None
     refuse_newer(folder, progress.format_version, FORMAT_VERSION)
     return progress
 
 
 def _load(folder: Path, item: str) -> dict:
-    return ocp.load_checkpointables(folder.absolute(), {item: None})[item]
+    # A checkpoint that Tunix wrote, given as `start_from`, has no progress.
+    checksum = read_progress(folder).checksums.get(item) if (folder / "progress.json").exists() else None
+    try:
+        loaded = ocp.load_checkpointables(folder.absolute(), {item: None})[item]
+    except MemoryError:
+        raise
+    except Exception as error:  # Orbax raises many kinds, the bare one among them.
+        raise Damaged(folder) from error
+    if checksum not in (None, _checksum(loaded)):
+        raise Damaged(folder)
+    return loaded
 
 
-def restore(run: RunFolder, network: Network, shapes: State) -> Checkpoint:
-    """The last checkpoint, placed on the devices as `shapes` says."""
-    folder = run.checkpoints / str(run.saved_steps[-1])
-    progress, stored = read_progress(folder), _load(folder, "adam")
-    leaves = [stored[name] for name in _optimizer_paths(shapes.optimizer)]
-    optimizer = _place(jax.tree.unflatten(jax.tree.structure(shapes.optimizer), leaves), shapes.optimizer)
-    return Checkpoint(State(load_adapters(run, network), optimizer), load_warm_start(run, network), progress)
+def adapters_in(folder: Path, network: Network, item: str = "model_params") -> Arrays:
+    """The adapters in a checkpoint's folder. Raises Damaged."""
+    return _from_tunix(_load(folder, item), network)
+
+
+def first_whole(steps: list[int], load: Callable[[int], T], say: Callable[[str], None]) -> tuple[int, T]:
+    """The first of these steps whose checkpoint is not damaged, and what `load` makes of it."""
+    faults = []
+    for step in steps:
+        try:
+            loaded = load(step)
+        except Damaged as fault:
+            faults.append(str(fault))
+            continue
+        if faults:
+            say(" ".join([*faults, f"Step {step} is used instead. Nothing was deleted."]))
+        return step, loaded
+    raise UserError(" ".join([*faults, "Restore a copy, or choose another step or a new run folder."]))
+
+
+def restore(run: RunFolder, network: Network, shapes: State, say: Callable[[str], None]) -> Checkpoint:
+    """The last whole checkpoint, placed on the devices as `shapes` says. Later, damaged ones are set aside."""
+
+    def load(step: int) -> Checkpoint:
+        folder = run.checkpoints / str(step)
+        progress, stored = read_progress(folder), _load(folder, "adam")
+        leaves = [stored[name] for name in _optimizer_paths(shapes.optimizer)]
+        optimizer = place(jax.tree.unflatten(jax.tree.structure(shapes.optimizer), leaves), shapes.optimizer)
+        return Checkpoint(State(adapters_in(folder, network), optimizer), load_reference(run, network, step), progress)
+
+    step, checkpoint = first_whole(run.saved_steps[::-1], load, say)
+    if step < run.saved_steps[-1]:
+        say(f"All that came after step {step} has been moved to {run.go_back_to(step)}.")
+    return checkpoint
 
 
 def load_adapters(run: RunFolder, network: Network, step: int | None = None) -> Arrays:
     """The adapters of the last checkpoint, or of this step's."""
-    _require_checkpoint(run)
-    folder = run.checkpoints / str(run.saved_steps[-1] if step is None else step)
-    return _from_tunix(_load(folder, "model_params"), network)
+    run.require_checkpoint()
+    return adapters_in(run.checkpoints / str(run.saved_steps[-1] if step is None else step), network)
 
 
-def load_warm_start(run: RunFolder, network: Network) -> Arrays | None:
-    """The adapters as they were before GRPO, if the run had a warm start."""
-    folder = run.checkpoints / str(run.saved_steps[-1])
-    return _from_tunix(_load(folder, "reference"), network) if (folder / "reference").exists() else None
+def load_chosen(
+    run: RunFolder, network: Network, wanted: int | str, say: Callable[[str], None] = print
+) -> tuple[int, Arrays]:
+    """The step that a number, "best" or "last" means, and its adapters. Those two pass over a damaged checkpoint."""
+    return first_whole(steps_for(run, wanted), functools.partial(load_adapters, run, network), say)
 
 
-def require_trained(run: RunFolder) -> None:
-    """Raise UserError if the last checkpoint is still the base model, because training was cut short."""
-    _require_checkpoint(run)
-    as_planned = (run.manifest.get("ending") or {}).get("reason") in ("finished", "time")
-    if not (as_planned or run.saved_steps[-1] or run.settings.warm_start_steps):
-        raise UserError(f"There is no trained model yet. {run.unfinished()}")
-
-
-def _require_checkpoint(run: RunFolder) -> None:
-    if not run.saved_steps:
-        raise UserError(
-            f"{run.path} has no checkpoint yet. Run 05_grpo_training.ipynb with the same profile and run_dir."
-        )
+def load_reference(run: RunFolder, network: Network, step: int) -> Arrays | None:
+    """The adapters as they were before GRPO, if the run had a warm start or `start_from`."""
+    if run.settings.starts_trained:
+        return adapters_in(run.checkpoints / str(step), network, "reference")
+    return None

@@ -7,16 +7,22 @@ Token limits that nobody sets are sized to the user's own prompts.
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from support.data import limits
 from support.data.mix import own_prompts
+from support.errors import UserError
 from support.model.chat import Chat
-from support.run.folder import COMMAND_LINE, RunFolder, SetBy, stored_run
-from support.settings import FIXED_SETTINGS, Settings, load_settings, named_in_file
+from support.run.folder import RunFolder
+from support.run.manifest import COMMAND_LINE, SetBy, read_manifest
+from support.run.origin import origin
+from support.run.start import find_start
+from support.settings import FIXED_SETTINGS, LengthSettings, Settings, checked, load_settings, named_in_file
 
 KEPT, SIZED = "the run's start", "the prompts' lengths"
 _FINDING_THE_RUN = ("run_dir", "backup_dir", "continue_from")
+_KEPT_BY_A_RUN = (*FIXED_SETTINGS, *LengthSettings.model_fields)
 
 
 @dataclass(frozen=True)
@@ -25,7 +31,7 @@ class Choices:
     set_by: SetBy
     """What the manifest is to record."""
     kept: list[str]
-    """Fixed settings that nobody names, in which a started run differs from its profile as that is now."""
+    """Fixed settings and lengths that nobody names, in which a started run differs from its profile as that is now."""
 
     @property
     def sources(self) -> dict[str, str]:
@@ -46,9 +52,13 @@ def choose(profile: str, given: Mapping[str, Any], source: str = COMMAND_LINE, s
     The command line runs every cell again, so it also forgets what they set. Without `size`,
     a new run's prompts and tokenizer are left unread.
     """
-    run = stored_run(load_settings(profile, {name: given.get(name) for name in _FINDING_THE_RUN}))
+    where = load_settings(profile, {name: given.get(name) for name in _FINDING_THE_RUN})
+    others: SetBy = {}
+    run = RunFolder.read(place) if (place := origin(where)) else None
     run = run if run and run.settings.profile == profile else None
-    others: SetBy = run.manifest["set_by"] if run else {}
+    # The folder's own record comes on top, if it has been opened and is about to go on from another.
+    for manifest in (run and run.manifest, read_manifest(where.folder)):
+        others |= manifest["set_by"] if manifest and manifest["settings"].get("profile") == profile else {}
     before, sized = others.pop(source, {}), others.pop(SIZED, {})
     others = {} if source == COMMAND_LINE else others
     values = {name: value for each in others.values() for name, value in each.items()}
@@ -61,14 +71,27 @@ def choose(profile: str, given: Mapping[str, Any], source: str = COMMAND_LINE, s
     chosen, kept = values | own, {}
     named = dict.fromkeys(named_in_file(profile)) | chosen
     if run and run.saved_steps:
-        # Setting a value, or no longer setting it, asks for a change, which the folder will refuse.
+        # Setting a value, or no longer setting it, asks for a change. The folder refuses one to a fixed setting.
         stored, spoken_for = run.settings.model_dump(mode="json"), named | before | sized
-        kept = {name: stored[name] for name in FIXED_SETTINGS if name not in spoken_for and stored[name] != asked[name]}
+        kept = {name: stored[name] for name in _KEPT_BY_A_RUN if name not in spoken_for and stored[name] != asked[name]}
         sized = {name: value for name, value in sized.items() if name not in named}
     else:
         sized = _sized(load_settings(profile, chosen), named) if size and asked["prompts_file"] else {}
+        if asked["start_from"]:
+            find_start(load_settings(profile, chosen))
     set_by = ({SIZED: sized} if sized else {}) | set_by
     return Choices(load_settings(profile, sized | chosen | kept), set_by, list(kept))
+
+
+def stored_with(folder: Path, overrides: Mapping[str, Any]) -> RunFolder:
+    """A stored run under its own settings and these, such as other devices. Nothing is written.
+
+    Of the fixed settings, only the model's place and number type may be given.
+    """
+    run = RunFolder.read(folder.expanduser())
+    if fixed := [name for name in overrides if name in FIXED_SETTINGS and name not in ("model", "dtype")]:
+        raise UserError(f"{fixed[0]} was fixed when the run in {folder} started training.")
+    return RunFolder(run.path, checked(dict(run.settings), overrides))
 
 
 def _sized(settings: Settings, named: Mapping[str, Any]) -> dict[str, Any]:

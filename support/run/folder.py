@@ -1,10 +1,11 @@
-"""A run's folder: its manifest, its logs and its lock. The format is described in docs/formats.md."""
+"""A run's folder: its settings, its logs and its lock. docs/formats.md has the format."""
 
 import contextlib
 import importlib.metadata
+import itertools
 import json
 import os
-import uuid
+import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -13,48 +14,20 @@ import filelock
 
 from support.errors import UserError
 from support.records import LoggedGroup, Look, Prompt
-from support.run.backup import claim, copy_run
-from support.run.storage import refuse_newer, write_whole
-from support.settings import FIXED_SETTINGS, RETIRED, Settings
+from support.run import backup
+from support.run.manifest import Manifest, SetBy, new_manifest, read_manifest, write_manifest
+from support.run.origin import origin, saved_steps
+from support.run.storage import write_whole, writing_to
+from support.settings import FIXED_SETTINGS, RECIPE_SETTINGS, Settings
 
-FORMAT_VERSION = 3
 LOGS = ("rollouts.jsonl", "metrics.jsonl")
-COMMAND_LINE = "the command line"
-SetBy = dict[str, dict[str, Any]]
-"""For the command line and each notebook, the settings that it set. The latest comes last."""
 _PACKAGES = ("show-your-work", "google-tunix", "jax", "flax", "qwix", "optax", "orbax-checkpoint", "math-verify")
-
-
-def read_manifest(path: Path) -> dict[str, Any] | None:
-    """The manifest in this folder, in the current format, or None if there is none."""
-    file = path / "manifest.json"
-    if not file.exists():
-        return None
-    try:
-        manifest = json.loads(file.read_bytes())
-        version = manifest["format_version"] if manifest["program"] == "show-your-work" else None
-    except (ValueError, KeyError, TypeError):
-        version = None
-    if version is None:
-        raise UserError(f"{file} is not the manifest of a Show Your Work run. Choose another run folder.")
-    refuse_newer(path, version, FORMAT_VERSION)
-    return manifest if version == FORMAT_VERSION else _migrate(manifest)
-
-
-def _migrate(manifest: dict[str, Any]) -> dict[str, Any]:
-    """From version 1 or 2, which had settings that are now retired, and did not say who had set what."""
-    settings, overrides = manifest["settings"], manifest.pop("overrides", {})
-    retired = manifest.get("retired_settings", {}) | {name: settings.pop(name) for name in RETIRED if name in settings}
-    given = {name: value for name, value in overrides.items() if name not in (*RETIRED, "run_dir")}
-    return manifest | {"format_version": FORMAT_VERSION, "retired_settings": retired, "set_by": {COMMAND_LINE: given}}
-
-
-def stored_run(settings: Settings) -> "RunFolder | None":
-    """The run that these settings go on from: in their own folder, else in the backup, else in `continue_from`."""
-    for place in filter(None, (str(settings.folder), settings.backup_dir)):
-        if read_manifest(Path(place).expanduser()):
-            return RunFolder.read(Path(place).expanduser())
-    return _find_run(Path(settings.continue_from).expanduser()) if settings.continue_from else None
+_STOPPED_BY = {
+    "time": "it ran out of time",
+    "spending cap": "it reached the spending cap",
+    "fault": "a fault stopped it",
+    "interrupted": "it was interrupted",
+}
 
 
 class RunFolder:
@@ -66,7 +39,7 @@ class RunFolder:
 
     @classmethod
     def read(cls, path: Path) -> "RunFolder":
-        """An existing run under its own settings. Nothing is written."""
+        """An existing run, under the settings that it was trained with. Nothing is written."""
         manifest = read_manifest(path)
         if not manifest:
             raise UserError(f"{path} is not a run folder: it has no manifest.json.")
@@ -76,81 +49,96 @@ class RunFolder:
     def open(cls, settings: Settings, set_by: SetBy | None = None) -> "RunFolder":
         """Create the settings' folder or take it up again, and record them. Refuses a change to a fixed one."""
         run = cls(settings.folder, settings)
+        if settings.backup_folder and settings.backup_folder.resolve() == run.path.resolve():
+            raise UserError(f"backup_dir is the run folder itself, {run.path}: name a folder that will outlast it.")
         try:
-            run.path.mkdir(parents=True, exist_ok=True)
-            with filelock.FileLock(run.path / ".manifest.lock"):
-                run._open(set_by)
+            with writing_to(run.path):
+                run.path.mkdir(parents=True, exist_ok=True)
+                with filelock.FileLock(run.path / ".manifest.lock"):
+                    run._open(set_by)
         except OSError as error:
-            raise UserError(
-                f"The run folder {run.path} cannot be written ({error.strerror}). "
-                "To go on from a read-only run, name it in continue_from and choose a new folder."
-            ) from None
+            raise _unwritable(run.path, error) from None
         return run
 
     def _open(self, set_by: SetBy | None) -> None:
-        if not read_manifest(self.path):
-            self._create()
+        if (source := origin(self.settings)) != self.path:
+            self._create(source)
         manifest, now = self.manifest, self.settings.model_dump(mode="json")
         if self.has_started:
-            self._refuse_changes(manifest["settings"], now)
-        packages = {name: importlib.metadata.version(name) for name in _PACKAGES}
-        self._write_manifest(manifest | {"settings": now, "set_by": set_by or manifest["set_by"], "packages": packages})
+            self._refuse_changes(self.path)
+        # What has trained the run stays on record until `note_training` says that something else has.
+        trained = self._differing(self.path, RECIPE_SETTINGS) if any(self.saved_steps) else {}
+        recorded = {"settings": now | trained, "not_yet_trained_with": {name: now[name] for name in trained}}
+        packages = {"packages": _packages()} if not any(self.saved_steps) else {}
+        write_manifest(self.path, manifest | recorded | packages | {"set_by": set_by or manifest["set_by"]})
 
-    def _refuse_changes(self, before: dict[str, Any], now: dict[str, Any]) -> None:
-        before = Settings.model_validate(before).model_dump(mode="json")
-        if changed := [f"{n} was {before[n]!r} and is now {now[n]!r}" for n in FIXED_SETTINGS if before[n] != now[n]]:
+    def _differing(self, folder: Path, names: Iterable[str]) -> dict[str, Any]:
+        """The values that a stored run has for these settings, where they are not ours."""
+        before, now = (each.model_dump(mode="json") for each in (RunFolder.read(folder).settings, self.settings))
+        return {name: before[name] for name in names if before[name] != now[name]}
+
+    def _refuse_changes(self, folder: Path) -> None:
+        if before := self._differing(folder, FIXED_SETTINGS):
+            changed = [
+                f"{name} was {was!r} and is now {getattr(self.settings, name)!r}" for name, was in before.items()
+            ]
             raise UserError(
-                f"The run in {self.path} was started with other settings: {'; '.join(changed)}. "
+                f"The run in {folder} was started with other settings: {'; '.join(changed)}. "
                 "Restore them to resume it, or choose a new folder (run_dir, or --out)."
             )
 
-    def _create(self) -> None:
-        claim(self.path)
-        source = stored_run(self.settings)
-        if not source:
-            identity = {"program": "show-your-work", "format_version": FORMAT_VERSION, "id": uuid.uuid4().hex}
-            self._write_manifest(identity | {"settings": {}, "set_by": {}})
-            return
-        self._refuse_changes(source.manifest["settings"], self.settings.model_dump(mode="json"))
-        copy_run(source.path, self.path)
-
-    def back_up(self) -> None:
-        """Mirror the run in `backup_dir`, for a machine whose own disk will not last."""
-        if self.settings.backup_dir:
-            target = Path(self.settings.backup_dir).expanduser()
-            existing = read_manifest(target)
-            if not existing:
-                claim(target)
-            elif (
-                existing["id"] != self.manifest["id"] or RunFolder.read(target).saved_steps[-1:] > self.saved_steps[-1:]
-            ):
-                raise UserError(f"backup_dir {target} holds another run, or a later state of this one. Choose another.")
-            copy_run(self.path, target)
+    def _create(self, source: Path | None) -> None:
+        if source and saved_steps(source):
+            self._refuse_changes(source)
+        if self.manifest:  # It has only been opened. Without a manifest, a copy that is cut short is made again.
+            (self.path / backup.CLAIM).touch()
+            (self.path / "manifest.json").unlink()
+            shutil.rmtree(self.path / "prompts", ignore_errors=True)
+        backup.claim(self.path)
+        if source:
+            backup.copy_run(source, self.path)
+        else:
+            write_manifest(self.path, new_manifest())
 
     @property
-    def manifest(self) -> dict[str, Any]:
+    def manifest(self) -> Manifest:
         return read_manifest(self.path) or {}
-
-    def _write_manifest(self, manifest: dict[str, Any]) -> None:
-        write_whole(self.path / "manifest.json", json.dumps(manifest, indent=1, ensure_ascii=False))
 
     def note(self, **fields: Any) -> None:
         """Add these fields to the manifest, or replace them."""
         with filelock.FileLock(self.path / ".manifest.lock"):
-            self._write_manifest(self.manifest | fields)
+            write_manifest(self.path, self.manifest | fields)
+
+    def note_training(self, after_step: int) -> None:
+        """Record that our settings trained the steps after this one, and which others had until then."""
+        manifest, before = self.manifest, self._differing(self.path, RECIPE_SETTINGS)
+        earlier = [{"until_step": after_step, "settings": before}] if before and after_step else []
+        self.note(
+            settings=manifest["settings"] | self.settings.model_dump(mode="json", include=set(before)),
+            not_yet_trained_with={n: v for n, v in manifest["not_yet_trained_with"].items() if n not in before},
+            earlier_settings=manifest.get("earlier_settings", []) + earlier,
+            packages=_packages(),
+        )
 
     def pin(self, name: str, fingerprint: str) -> None:
         """Record what the run is built on. Once it has a checkpoint, that may not change."""
+        self.require_same(name, fingerprint)
+        self.note(**{f"{name}_fingerprint": fingerprint})
+
+    def require_same(self, name: str, fingerprint: str) -> None:
         if self.saved_steps and self.manifest.get(f"{name}_fingerprint") != fingerprint:
             raise UserError(
-                f"The {name} is not what the run in {self.path} was started with, though the settings are. "
+                f"The {name} is not what the run in {self.path} was started with. "
                 "Restore its files, or choose a new run folder."
             )
-        self.note(**{f"{name}_fingerprint": fingerprint})
+
+    def back_up(self) -> str | None:
+        """Mirror the run in `backup_dir`, if that is set. If it cannot be written, returns a sentence that says so."""
+        return backup.mirror(self.path, target) if (target := self.settings.backup_folder) else None
 
     @property
     def saved_steps(self) -> list[int]:
-        return sorted(int(path.name) for path in self.checkpoints.glob("*") if path.name.isdecimal())
+        return saved_steps(self.path)
 
     @property
     def has_started(self) -> bool:
@@ -161,21 +149,42 @@ class RunFolder:
         except filelock.Timeout:
             return True
 
-    def unfinished(self, step: int | None = None) -> str | None:
-        """A sentence that says why this step, or the last saved, is not the end of training. None if it is."""
-        if step is not None and step < self.saved_steps[-1]:
-            return f"This is step {step}, and training has gone on to step {self.saved_steps[-1]}."
-        reason = (self.manifest.get("ending") or {}).get("reason")
-        if reason == "finished":
+    def require_checkpoint(self) -> None:
+        if not self.saved_steps:
+            raise UserError(
+                f"{self.path} has no checkpoint yet. Run 05_grpo_training.ipynb with the same profile and run_dir."
+            )
+
+    def unfinished(self) -> str | None:
+        """A sentence that says why training has not taken all its steps. None if it has."""
+        ending = self.manifest.get("ending") or {}
+        if ending.get("reason") == "finished":
             return None
-        why = {"time": "it ran out of time", "fault": "a fault stopped it", "interrupted": "it was interrupted"}
-        planned = "".join(f" of {row['total_steps']}" for row in self.metrics()[-1:])
+        why = _STOPPED_BY.get(ending.get("reason", ""), "it was cut short or is still going")
+        wanted = ending.get("wanted_steps") or next((row["total_steps"] for row in self.metrics()[-1:]), None)
         return (
-            f"Training is unfinished ({why.get(reason or '', 'it was cut short or is still going')}): "
-            f"the last checkpoint is step {max(self.saved_steps, default=0)}{planned}. Run notebook 05 to go on."
+            f"Training is unfinished ({why}): the last checkpoint is step {max(self.saved_steps, default=0)}"
+            f"{f' of {wanted}' if wanted else ''}. Run notebook 05 to go on."
         )
 
+    def go_back_to(self, step: int) -> Path:
+        """Move later checkpoints, and a copy of the logs, to a new folder under `damaged/`, which is returned."""
+        name = next(str(n) for n in itertools.count(1) if not (self.path / "damaged" / str(n)).exists())
+        mirrors = [each for each in [self.settings.backup_folder] if each and backup.holds(each, self.path)]
+        for folder in (*mirrors, self.path):
+            aside = folder / "damaged" / name
+            aside.mkdir(parents=True, exist_ok=True)
+            for log in filter(Path.exists, (folder / each for each in (*LOGS, "validation.jsonl"))):
+                shutil.copyfile(log, aside / log.name)
+            for later in (each for each in saved_steps(folder) if each > step):
+                shutil.move(folder / "checkpoints/actor" / str(later), aside)
+        self.write_looks([look for look in self.looks() if look.step <= step])
+        return aside
+
     def prompts(self, split: str) -> list[Prompt]:
+        """Those of "train", "validation" or "heldout"."""
+        if split == "validation" and not self.settings.validation_count:
+            return []
         with (self.path / "prompts" / f"{split}.jsonl").open("rb") as lines:
             return [Prompt.model_validate_json(line) for line in lines]
 
@@ -216,23 +225,29 @@ class RunFolder:
         write_whole(self.path / "validation.jsonl", "".join(look.model_dump_json() + "\n" for look in looks))
 
 
+def _unwritable(folder: Path, error: OSError) -> UserError:
+    return UserError(
+        f"The run folder {folder} cannot be written ({error.strerror}). "
+        "To go on from a read-only run, name it in continue_from and choose a new folder."
+    )
+
+
+def _packages() -> dict[str, str]:
+    return {name: importlib.metadata.version(name) for name in _PACKAGES}
+
+
 @contextlib.contextmanager
 def exclusively(folder: Path, purpose: str) -> Iterator[None]:
     """Hold the folder for this purpose, or raise UserError. A killed run never blocks the next."""
     lock = filelock.FileLock(folder / f".{purpose}.lock", timeout=1)
     try:
+        folder.mkdir(parents=True, exist_ok=True)
         lock.acquire()
     except filelock.Timeout:
         raise UserError(f"Another run is using {folder}. Wait for it, or choose another run folder.") from None
+    except OSError as error:
+        raise _unwritable(folder, error) from None
     try:
         yield
     finally:
         lock.release()
-
-
-def _find_run(place: Path) -> RunFolder:
-    """The one run at or below this folder, since Kaggle's mount paths vary."""
-    found = [path.parent for path in place.rglob("manifest.json") if (path.parent / "checkpoints").is_dir()]
-    if len(found) != 1:
-        raise UserError(f"continue_from must lead to one run with a checkpoint, and {place} holds {len(found)}.")
-    return RunFolder.read(found[0])

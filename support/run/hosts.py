@@ -6,7 +6,10 @@ import subprocess
 import sys
 from collections.abc import Callable
 
-SECRETS = ("GEMINI_API_KEY", "JUDGE_API_KEY", "REWARD_TOKEN", "HF_TOKEN", "KAGGLE_API_TOKEN")
+SECRETS = (
+    *("GEMINI_API_KEY", "JUDGE_API_KEY", "JUDGE_URL", "JUDGE_EXTRA_BODY", "REWARD_TOKEN"),
+    *("HF_TOKEN", "KAGGLE_API_TOKEN", "WANDB_API_KEY"),
+)
 
 
 def _store() -> Callable[[str], str] | None:

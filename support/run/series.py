@@ -5,20 +5,25 @@ import shutil
 import signal
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 import papermill
 from jupyter_client.manager import AsyncKernelManager
+from nbclient.exceptions import DeadKernelError
 
 from support.errors import Interrupted, StopRun, UserError
+from support.redaction import move_to_environment
 from support.run.choices import choose
 from support.run.clock import STARTED_AT
 from support.run.folder import RunFolder, exclusively
+from support.run.storage import writing_to
+from support.run.trackers import check_trackers
 from support.settings import project_folder, shipped_folder
 
-_SENTENCES = {each.__name__: each for each in (UserError, StopRun, Interrupted)}
+SERIES = range(1, 7)
+_SENTENCES = {each.__name__: each for each in (UserError, StopRun, Interrupted)} | {"Damaged": UserError}
 
 
 def copy_series(target: Path) -> None:
@@ -71,14 +76,20 @@ def execute(notebook: Path, run: RunFolder, overrides: Mapping[str, Any]) -> Non
             raise UserError(
                 f"{notebook.name} failed with {error.ename}: {error.evalue}\nThe traceback is in {executed}."
             ) from None
+    except DeadKernelError:
+        saved = f"step {run.saved_steps[-1]}" if run.saved_steps else "the start"
+        raise UserError(
+            f"The kernel of {notebook.name} was killed, most often a sign that memory ran out: "
+            f"the same command goes on from {saved}."
+        ) from None
     finally:
         signal.signal(signal.SIGINT, handler)
     if interrupts:
         raise Interrupted(f"Interrupted in {notebook.name}. The same command goes on.")
 
 
-def run_series(profile: str, overrides: Mapping[str, Any]) -> None:
-    """Execute notebooks 01 to 06. If a fault ends training early, they are all run before it is raised."""
+def run_series(profile: str, overrides: Mapping[str, Any], only: Collection[int] = SERIES) -> None:
+    """Execute the notebooks in `only`. If a fault ends training early, the rest are run before it is raised."""
     os.environ.setdefault(STARTED_AT, str(time.time()))
     choices = choose(profile, overrides)
     settings = choices.settings
@@ -86,12 +97,13 @@ def run_series(profile: str, overrides: Mapping[str, Any]) -> None:
         values = ", ".join(f"{name}={getattr(settings, name)}" for name in choices.kept)
         print(f"This run started with other values than its profile has now. It keeps its own {values}.")
         print("For a run with the profile's values, choose a new folder (run_dir, or --out).")
-    settings.folder.mkdir(parents=True, exist_ok=True)
-    with exclusively(settings.folder, "series"):
+    check_trackers(settings)
+    move_to_environment(dict(settings))
+    with writing_to(settings.folder), exclusively(settings.folder, "series"):
         run, stop = choices.open(), None
-        # As validated, so that every notebook is given exactly these values.
+        # As validated, so that every notebook is given exactly these values, and without their secrets.
         given = settings.model_dump(mode="json", include=set(overrides) - {"profile"})
-        for notebook in sorted((project_folder() / "notebooks").glob("0[1-6]_*.ipynb")):
+        for notebook in sorted((project_folder() / "notebooks").glob(f"0[{''.join(map(str, only))}]_*.ipynb")):
             print(f"\n== {notebook.stem}", flush=True)
             try:
                 execute(notebook, run, given)
@@ -100,6 +112,7 @@ def run_series(profile: str, overrides: Mapping[str, Any]) -> None:
                 if not any(run.saved_steps):
                     raise
                 stop = error
-        run.back_up()
+        if behind := run.back_up():
+            print(behind, file=sys.stderr)
     if stop:
         raise stop

@@ -40,7 +40,7 @@ def packed_logprobs(
 
 
 def make_optimizer(settings: Settings) -> optax.GradientTransformation:
-    """AdamW without its learning rate, which the loop supplies from the stored schedule."""
+    """AdamW without its learning rate, which the loop supplies from the schedule."""
     return optax.chain(
         optax.clip_by_global_norm(settings.max_grad_norm),
         optax.scale_by_adam(settings.adam_beta1),
@@ -91,17 +91,18 @@ class Learner:
         learning_rate: float,
         reference: Arrays | None = None,
     ) -> tuple[State, dict[str, float]]:
-        """The state after one step of AdamW, and figures to log. If no group has signal, the very same state."""
+        """The state after one step of AdamW, and figures to log.
+
+        It is the very same state if no group has signal, or if the gradient is not finite: then `non_finite` is 1.
+        """
         gradient, figures = self.gradient(state.adapters, rollouts, advantages, loss_fn, reference)
         if gradient is None:
             return state, figures
-        state, norm = self._apply(state, gradient, float(learning_rate))
+        after, norm = self._apply(state, gradient, float(learning_rate))
+        figures = {name: value for name, value in figures.items() if math.isfinite(value)}  # JSON has no NaN.
         if not math.isfinite(norm):
-            raise StopRun(
-                "The gradient is not finite, so it was not applied: "
-                "start again with a lower learning_rate, or check your own loss_fn."
-            )
-        return state, figures | {"grad_norm": float(norm), "learning_rate": learning_rate}
+            return state, figures | {"non_finite": 1}
+        return after, figures | {"grad_norm": float(norm), "learning_rate": learning_rate}
 
     def gradient(
         self,

@@ -1,44 +1,48 @@
 """The training loop: sample, score, credit, update. `Trainer.loop` is all of it; the rest starts and records."""
 
+import contextlib
+from collections import deque
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
-from typing import Any, Literal
+from dataclasses import asdict, replace
+from typing import Any
 
 import numpy as np
 
 from support import grpo
 from support.errors import Interrupted, StopRun
 from support.model.files import fingerprint
-from support.model.loading import Policy, fresh_adapters
+from support.model.loading import Policy
 from support.records import Rollout
 from support.reward.scoring import Scorer
 from support.run import checkpoints
 from support.run.checkpoints import Checkpoint, Progress, State
 from support.run.clock import Clock
 from support.run.folder import RunFolder, exclusively
-from support.training import preflight, schedule
+from support.run.storage import writing_to
+from support.run.trackers import Track, tracking
+from support.training import preflight
 from support.training.batches import StreamedBatch, scored_batches
+from support.training.ending import Ending, nothing_new, planned_ending
+from support.training.first_checkpoint import first_checkpoint
 from support.training.functions import note_state, pin_functions
 from support.training.learner import Learner
 from support.training.metrics import summarise
 from support.training.prompts import ensure_criteria, ensure_prompts
 from support.training.rollouts import roll_out
+from support.training.schedule import Schedule, learning_rate
 from support.training.trial import warnings_from
-from support.training.warm_start import warm_start
+from support.training.validation import Validation, describe
 
 Metrics = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Ending:
-    reason: Literal["finished", "time", "fault", "interrupted"]
-    message: str
-    steps: int
+MAX_NON_FINITE, NON_FINITE_WINDOW = 5, 20
+LAST_LOOK_LEAVES = 0.8
+"""The share of `reserve_minutes` that the look at the last step leaves for evaluation."""
 
 
 class Trainer:
     checkpoint: Checkpoint
     """As of the last whole step. It is replaced in one assignment, so an interrupt never finds it half made."""
+    schedule: Schedule
 
     def __init__(
         self,
@@ -54,56 +58,46 @@ class Trainer:
         self.advantage_fn, self.loss_fn = advantage_fn, loss_fn
         self.learner = Learner(policy, self.settings)
         ensure_criteria(run)
-        self.prompts, self._heldout = ensure_prompts(run)
-        self._step_seconds: list[float] = []
+        self.prompts, _ = ensure_prompts(run)
+        self.validation = Validation(run, policy, scorer, clock)
+        self._say: Callable[[str], None] = print
+        self._backup_problem: str | None = None
 
     def loop(self, on_step: Callable[[Metrics], None]) -> None:
         """Take steps until the last one, or the time limit. `train` calls it, between starting and saving."""
-        settings, (state, reference, start) = self.settings, self.checkpoint
-        for batch in scored_batches(self._sample, self.scorer, start, lambda: self.total_steps, settings, self.clock):
+        settings, (state, reference, start), plan = self.settings, self.checkpoint, lambda: self.total_steps
+        for batch in scored_batches(self._sample, self.scorer, start, plan, settings, self.clock, self._say):
             advantages, figures = np.zeros(0), Metrics()
             if batch.rollouts:  # Every group may have been dropped.
                 advantages = batch.per_token(self.advantage_fn(batch))
-                rate = schedule.learning_rate(settings, self.progress.updates, self.total_steps)
+                rate = learning_rate(settings, self.progress.updates, self.total_steps)
                 state, figures = self.learner.update(state, batch.rollouts, advantages, self.loss_fn, rate, reference)
             on_step(self._record(batch, state, figures | summarise(batch, advantages)))
 
     def train(self, on_step: Callable[[Metrics], None] = lambda _: None, warn: Callable[[str], None] = print) -> Ending:
-        """Go on from the last checkpoint, if there is one, and end with another.
+        """Go on from the last whole checkpoint, if there is one, and end with another.
 
-        `warn` is told of each way of hiding work that the reward pays for, and of a first step that bodes ill.
+        `warn` is told of each look at the validation prompts, and of whatever goes wrong without ending the run.
         An interrupt saves the last whole step, and is then raised again as `Interrupted`.
         """
-        with exclusively(self.run.path, "training"):
+        run, self._say = self.run, warn
+        with writing_to(run.path), exclusively(run.path, "training"), contextlib.ExitStack() as trackers:
             try:
-                had_finished = self._start(warn)
+                resumed = self._start()
+                track = trackers.enter_context(tracking(run, warn))
             except KeyboardInterrupt:
                 raise Interrupted("Interrupted before any new step, so there was nothing to save.") from None
-
-            def after_step(metrics: Metrics) -> None:
-                for warning in warnings_from(metrics, self.settings) if metrics["step"] == 1 else []:
-                    warn(f"Warning: {warning}")
-                on_step(metrics)
-
-            try:
-                self.loop(after_step)
-                ending = self._planned_ending()
-            except StopRun as stop:
-                ending = Ending("fault", str(stop), self.progress.step)
-            except KeyboardInterrupt:
-                step = self.progress.step
-                message = f"Interrupted. Saved step {step} of {self.total_steps}: run this again to go on."
-                ending = Ending("interrupted", message, step)
+            ending = self._session(on_step, track)
             self._save()
-            note_state(self.run, advantage_fn=self.advantage_fn, loss_fn=self.loss_fn)
-            self.run.note(ending=asdict(ending))
-            self.run.back_up()
+            note_state(run, advantage_fn=self.advantage_fn, loss_fn=self.loss_fn)
+            trained = ending.steps > self._first_step
+            used = run.manifest.get("sessions_used", 0) + (trained and ending.reason == "time")
+            run.note(ending=asdict(ending), schedule=self.schedule.plan._asdict(), sessions_used=used)
+            message = " ".join(filter(None, [ending.message, run.back_up()]))
         if ending.reason == "interrupted":
-            raise Interrupted(ending.message)
-        if had_finished:
-            advice = "For another run, choose a new folder (run_dir, or --out)."
-            return replace(ending, message=f"Nothing new was trained: this run had its {ending.steps} steps. {advice}")
-        return ending
+            raise Interrupted(message)
+        idle = resumed and not trained and ending.reason != "fault"
+        return replace(ending, message=nothing_new(ending, self.settings) if idle else message)
 
     @property
     def state(self) -> State:
@@ -115,69 +109,108 @@ class Trainer:
 
     @property
     def total_steps(self) -> int:
-        return self.progress.planned_steps or schedule.wanted_steps(self.settings, len(self.prompts))
+        """The steps that the run will have taken in all, as now planned."""
+        return self.schedule.plan.steps
 
     def _sample(self, step: int) -> list[Rollout]:
         return roll_out(self.policy, self.state.adapters, self.prompts, step, self.settings)
 
-    def _start(self, warn: Callable[[str], None]) -> bool:
-        """Restore the last checkpoint or make the first, and try all that could end the run. True if it is over."""
-        run, settings, network = self.run, self.settings, self.policy.network
-        self.clock.keep_back(settings, 1.0)
+    def _start(self) -> bool:
+        """Restore the last checkpoint or make the first, and try all that could end the run. True if it resumed."""
+        run, say = self.run, self._say
+        self.clock.keep_back(self.settings, 1.0)
         run.pin("model", fingerprint(self.policy.folder))
         pin_functions(run, advantage_fn=self.advantage_fn, loss_fn=self.loss_fn)
         if resumed := bool(run.saved_steps):
-            self.checkpoint = checkpoints.restore(run, network, self.learner.shapes)
-        else:
-            self.checkpoint = Checkpoint(self.learner.start(fresh_adapters(network, settings.seed)), None, Progress())
-        if has_steps := self.progress.step < self.total_steps:
-            run.note(ending=None)
-            preflight.check_reward(run, self.scorer, self.prompts, warn)
+            self.checkpoint = checkpoints.restore(run, self.policy.network, self.learner.shapes, say)
+        self._first_step = self.progress.step if resumed else 0
+        run.write_looks([look for look in run.looks() if look.step <= self._first_step])
+        self.schedule = Schedule(run, self._first_step, self.clock, self.scorer.judge)
+        if has_steps := self._first_step < self.total_steps:
+            preflight.check_services(run, self.scorer, self.prompts, self.clock, say)
             preflight.check_disk(run, self.policy, self.total_steps)
-        if settings.warm_start_steps and not resumed:
-            # The KL term then holds the policy to the warm-started model, not to the base.
-            warmed = warm_start(self.policy, settings, self.state.adapters, self.prompts, self.clock)
-            self.checkpoint = Checkpoint(self.learner.start(warmed), warmed, self.progress)
+        if not resumed:
+            self.checkpoint = first_checkpoint(run, self.learner, self.clock, say)
         if has_steps:
-            preflight.rehearse_step(self.learner, self.checkpoint)
+            preflight.rehearse_step(self.learner, self.checkpoint, self.validation)
+            run.note(ending=None)
         self._save()  # So that a disk that cannot take a checkpoint is found out now.
-        return resumed and not has_steps
+        return resumed
+
+    def _session(self, on_step: Callable[[Metrics], None], track: Track) -> Ending:
+        """Run the loop, with a look at the validation prompts where one is due and at the end."""
+        non_finite = deque[bool](maxlen=NON_FINITE_WINDOW)
+
+        def after_step(metrics: Metrics) -> None:
+            track(metrics)
+            for warning in warnings_from(metrics, self.settings) if metrics["step"] == 1 else []:
+                self._say(f"Warning: {warning}")
+            on_step(metrics)
+            non_finite.append("non_finite" in metrics)
+            if non_finite[-1]:
+                self._say(f"Step {metrics['step']} was skipped, as its gradient is not finite.")
+            if sum(non_finite) >= MAX_NON_FINITE:
+                raise StopRun(
+                    f"{sum(non_finite)} of the last {len(non_finite)} gradients were not finite, and none was applied: "
+                    "start again with a lower learning_rate, or check your own loss_fn."
+                )
+            if self.validation.is_due(metrics["step"]):
+                self._look(track)
+
+        try:
+            if self.validation.is_due(self.progress.step):
+                self._look(track)
+            self.loop(after_step)
+            self.clock.keep_back(self.settings, LAST_LOOK_LEAVES)
+            if self.validation.every and self.progress.step:
+                self._look(track)
+        except StopRun as stop:
+            return Ending("fault", str(stop), self.progress.step, self.schedule.wanted)
+        except KeyboardInterrupt:
+            step = self.progress.step
+            message = f"Interrupted. Saved step {step} of {self.total_steps}: run this again to go on."
+            return Ending("interrupted", message, step, self.schedule.wanted)
+        skipped = sum("non_finite" in row for row in self.run.metrics())
+        return planned_ending(self.settings, self.progress, self.schedule, skipped)
 
     def _record(self, batch: StreamedBatch, state: State, metrics: Metrics) -> Metrics:
         """Log a step, make it the latest, and save it if a checkpoint is due. Returns its line of metrics.jsonl."""
-        metrics = metrics | batch.seconds(self.clock.now())
-        planned = self.progress.planned_steps or self._fit_schedule(batch.step, metrics["seconds"])
-        metrics |= {"step": batch.step, "total_steps": planned or self.total_steps}
-        health = self.scorer.health()
+        metrics, health = metrics | batch.seconds(self.clock.now()), self.scorer.health()
         metrics |= {"reward_version": batch.results[0].version, "reward_error": health.error}
         metrics |= {"check_failure": health.check_failure} if health.check_failure else {}
         if judge := self.scorer.judge:
-            metrics |= {"dollars": judge.cache.spent, "judge_model_version": judge.usage.model_version}
+            # Over verdicts and not calls, which would count those in flight as free.
+            metrics |= {
+                "dollars": judge.cache.spent,
+                "call_dollars": judge.usage.dollars / max(judge.usage.verdicts, 1),
+            }
+            metrics |= {"judge_model_version": judge.usage.model_version}
+        self.schedule.after_step(batch.step, metrics)
+        metrics |= {"step": batch.step, "total_steps": self.total_steps}
         updates, log_sizes = self.progress.updates + (state is not self.state), self.run.record(batch.logged(), metrics)
-        progress = Progress(batch.step, updates, planned, batch.ahead, log_sizes)
+        progress = Progress(batch.step, updates, batch.ahead, log_sizes)
         self.checkpoint = Checkpoint(state, self.checkpoint.reference, progress)
         if batch.step % self.settings.checkpoint_every == 0:
             self._save()
         return metrics
 
-    def _fit_schedule(self, step: int, seconds: float) -> int | None:
-        """The run's length, once a few steps have been timed. If steps slow down later, it stops early."""
-        self._step_seconds.append(seconds)
-        if len(self._step_seconds) < schedule.TIMED_STEPS:
-            return None
-        left, judge = self.clock.left(), self.scorer.judge
-        steps, limit = schedule.fit(
-            self.settings, step, self.total_steps, left, self._step_seconds, judge, self._heldout
-        )
-        self.run.note(schedule={"steps": steps, "limited_by": limit})
-        return steps
-
-    def _planned_ending(self) -> Ending:
-        step, total = self.progress.step, self.total_steps
-        if step < total:
-            return Ending("time", f"Stopped at step {step} of {total} to end in time. The same command goes on.", step)
-        idle = " None of them gave any signal, so GRPO changed nothing." * (step > 0 and not self.progress.updates)
-        return Ending("finished", f"Finished {step} steps.{idle}", step)
+    def _look(self, track: Track) -> None:
+        """Save this step and measure it on the validation prompts, unless that has been done."""
+        if any(look.step == self.progress.step for look in self.run.looks()):
+            return
+        if self.progress.step not in self.run.saved_steps:
+            self._save()
+        if look := self.validation.look(self.progress.step, self.state.adapters, self._say):
+            self.schedule.look_seconds = look.seconds
+            self._say(describe(look))
+            track(look)
 
     def _save(self) -> None:
+        """Store the last whole step, drop the checkpoints that are not kept, and bring the backup up to date."""
+        if self.progress.step > self._first_step:
+            self.run.note_training(self._first_step)
         checkpoints.save(self.run, self.policy.network, self.checkpoint)
+        checkpoints.prune(self.run)
+        before, self._backup_problem = self._backup_problem, self.run.back_up()
+        if self._backup_problem and not before:
+            self._say(f"{self._backup_problem} Training goes on, and each checkpoint tries again.")

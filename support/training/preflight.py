@@ -13,11 +13,13 @@ from support.model.sampling import sample
 from support.records import Prompt
 from support.reward.incentives import paying_degradations
 from support.reward.scoring import Scorer
-from support.reward.setup import check_scorer
+from support.reward.setup import check_eval_judge, check_scorer
 from support.run.checkpoints import Checkpoint
+from support.run.clock import Clock
 from support.run.folder import RunFolder
 from support.training.learner import Learner
 from support.training.rollouts import training_plan
+from support.training.validation import Validation
 from support.training.warm_start import supervised_loss, written
 
 KAGGLE_OUTPUT_BYTES = 20 * 10**9
@@ -26,9 +28,13 @@ FILES_A_CHECKPOINT = 40
 LOG_BYTES_A_TOKEN = 8
 
 
-def check_reward(run: RunFolder, scorer: Scorer, prompts: list[Prompt], warn: Callable[[str], None]) -> None:
-    """Raise if the scorer does not work, and `warn` of each way of hiding work that it pays for."""
+def check_services(
+    run: RunFolder, scorer: Scorer, prompts: list[Prompt], clock: Clock, warn: Callable[[str], None]
+) -> None:
+    """Raise if the scorer or the evaluation's judge does not work. `warn` of each way of hiding work that is paid."""
     check_scorer(scorer, prompts)
+    if warning := check_eval_judge(run.settings, run.judge_cache, run.prompts("heldout"), clock):
+        warn(warning)
     paying = paying_degradations(scorer, prompts)
     run.note(paying_degradations=[each.name for each in paying], has_check=scorer.health().has_check)
     if paying and run.settings.reward_profile == "smoke":
@@ -44,8 +50,8 @@ def check_disk(run: RunFolder, policy: Policy, steps: int) -> None:
         4 * sum(math.prod(shape.shape) for shape in jax.tree.leaves(shapes))
         for shapes in (network.adapter_shapes, network.shapes)
     )
-    # Adapters, two moments and a warm start's reference, in each checkpoint kept and the one being written.
-    checkpoints = min(settings.checkpoints_kept, steps // settings.checkpoint_every + 2) + 1
+    # Adapters, two moments and a warm start's reference, in the latest checkpoints, the best and the one being written.
+    checkpoints = min(settings.checkpoints_kept, steps + 1) + 2
     logs = steps * settings.prompts_per_step * settings.row_tokens * LOG_BYTES_A_TOKEN
     needed = adapter * (4 * checkpoints + 1) + base * settings.export_merged + logs
     used = sum(file.stat().st_size for file in run.path.rglob("*") if file.is_file())
@@ -60,7 +66,7 @@ def check_disk(run: RunFolder, policy: Policy, steps: int) -> None:
         raise UserError(f"Kaggle keeps {KAGGLE_OUTPUT_FILES} output files. Lower checkpoints_kept.")
 
 
-def rehearse_step(learner: Learner, checkpoint: Checkpoint) -> None:
+def rehearse_step(learner: Learner, checkpoint: Checkpoint, validation: Validation) -> None:
     """Run the model once at every shape, so that no later step compiles. Raises UserError if one does not fit."""
     settings, policy, (state, reference, _) = learner.settings, learner.policy, checkpoint
     plan = training_plan(policy, settings)
@@ -73,10 +79,12 @@ def rehearse_step(learner: Learner, checkpoint: Checkpoint) -> None:
         for width in reversed(learner.widths):
             rollout = written(Prompt(prompt="?"), [0] * (width - 1), [0])
             learner.update(state, [rollout], np.zeros((1, settings.max_new_tokens)), supervised_loss, 0.0, reference)
+        if validation.every:
+            validation.base_answers()
     except jax.errors.JaxRuntimeError as error:
         if "RESOURCE_EXHAUSTED" not in str(error):
             raise
         raise UserError(
-            "A full-size step does not fit in the devices' memory. Lower prompts_per_step, max_new_tokens or "
-            f"logit_chunk, and keep remat on. XLA said: {str(error)[:200]}"
+            "A full-size step does not fit in the devices' memory. Lower prompts_per_step, eval_batch, max_new_tokens "
+            f"or logit_chunk, and keep remat on. XLA said: {str(error)[:200]}"
         ) from None

@@ -3,6 +3,7 @@
 import hashlib
 from collections import Counter
 from dataclasses import asdict, replace
+from typing import Any
 
 from support.data import gym
 from support.data.mix import LeftOut, Mix, build_mix
@@ -29,11 +30,15 @@ def _write(run: RunFolder, split: str, prompts: list[Prompt]) -> None:
     write_whole(run.path / "prompts" / f"{split}.jsonl", "".join(lines))
 
 
+def _stored(run: RunFolder) -> dict[str, Any]:
+    return {split: run.prompts(split) for split in Mix().splits}
+
+
 def _from_outside(mix: Mix) -> list[list[str]]:
-    """Each split's prompts that were not generated, without criteria, which the judge may have added since."""
+    """The prompts of each split that were not generated, without criteria, which the judge may have added since."""
     return [
         sorted(each.model_dump_json(exclude={"criteria"}) for each in prompts if not last_operation(each))
-        for prompts in (mix.train, mix.heldout)
+        for prompts in mix.splits.values()
     ]
 
 
@@ -43,7 +48,7 @@ def save_mix(run: RunFolder, mix: Mix) -> Mix:
     Its files and data sets must still give those. The generator need not, as a release may change it.
     """
     if run.has_started:
-        stored = replace(mix, train=run.prompts("train"), heldout=run.prompts("heldout"))
+        stored = replace(mix, **_stored(run))
         if _from_outside(stored) != _from_outside(mix):
             raise UserError(
                 f"The data is not what the run in {run.path} was started with, though the settings are. "
@@ -52,8 +57,8 @@ def save_mix(run: RunFolder, mix: Mix) -> Mix:
         return stored
     content = "\n".join(prompt.model_dump_json(exclude_none=True) for prompt in mix.train + mix.heldout)
     run.note(data_fingerprint=hashlib.sha256(content.encode()).hexdigest()[:16])
-    _write(run, "train", mix.train)
-    _write(run, "heldout", mix.heldout)
+    for split, prompts in mix.splits.items():
+        _write(run, split, prompts)
     left_out = [asdict(item) | {"count": count} for item, count in Counter(mix.left_out).items()]
     data = {"recipe": _recipe(run), "reader": READER_VERSION, "licences": mix.licences, "notes": mix.notes}
     run.note(data=data | {"left_out": left_out, "has_criteria": False})
@@ -65,7 +70,7 @@ def choose_prompts(run: RunFolder, chat: Chat) -> Mix:
     data = run.manifest.get("data", {})
     if run.has_started and data.get("reader") != READER_VERSION:
         left_out = [LeftOut(e["source"], e["reason"], e["where"]) for e in data["left_out"] for _ in range(e["count"])]
-        return Mix(run.prompts("train"), run.prompts("heldout"), left_out, data["licences"])
+        return Mix(**_stored(run), left_out=left_out, licences=data["licences"])
     return save_mix(run, build_mix(run.settings, lambda prompt: len(chat.ask(prompt))))
 
 

@@ -1,17 +1,29 @@
-"""How many steps a run takes, and at what learning rate."""
+"""How many steps a run takes, and at what learning rate.
 
+The plan is made anew after every step, from the time and money that are left. So a slow spell
+shortens it only while it lasts, and more steps, time or money lengthen it.
+"""
+
+import math
 import statistics
-from collections.abc import Sequence
+from collections import deque
+from typing import Any, Literal, NamedTuple
 
 import optax
 
 from support.judge.client import Judge
-from support.records import Prompt
+from support.run.clock import Clock
+from support.run.folder import RunFolder
 from support.settings import Settings
 
-TIMED_STEPS = 5
+TIMED_STEPS = 50
 MARGIN = 1.1
 """Completions tend to lengthen as training goes on, and with them a step's time and cost."""
+
+
+class Plan(NamedTuple):
+    steps: int
+    limited_by: Literal["steps or epochs", "time", "spending cap"]
 
 
 def wanted_steps(settings: Settings, prompt_count: int) -> int:
@@ -20,38 +32,55 @@ def wanted_steps(settings: Settings, prompt_count: int) -> int:
     return settings.steps or max(by_epochs, int(settings.epochs > 0))
 
 
-def affordable_steps(
-    settings: Settings, seconds_left: float, step_seconds: Sequence[float], judge: Judge | None, evaluation_calls: int
-) -> dict[str, float]:
-    """How many more steps each limit allows. An absent limit allows infinitely many."""
-    later_sessions = (settings.sessions - 1) * (3600 * settings.time_limit_hours - 120 * settings.reserve_minutes)
-    allowed = {"time": (seconds_left + max(later_sessions, 0)) / (MARGIN * max(statistics.median(step_seconds), 1e-3))}
-    if judge and judge.usage.dollars:
-        # Not by calls, which would count those in flight as free.
-        a_call = MARGIN * judge.usage.dollars / max(judge.usage.verdicts, 1)
-        calls = (settings.spending_cap - judge.cache.spent) / a_call - evaluation_calls
-        allowed["spending cap"] = calls / settings.prompts_per_step
-    return allowed
-
-
-def fit(
-    settings: Settings,
-    step: int,
-    wanted: int,
-    seconds_left: float,
-    step_seconds: Sequence[float],
-    judge: Judge | None,
-    heldout: Sequence[Prompt],
-) -> tuple[int, str]:
-    """The most steps that a run now at `step` can take in all, and the limit that decides it."""
-    both_orders = 2 * sum(prompt.answer is None for prompt in heldout)
-    more = affordable_steps(settings, seconds_left, step_seconds, judge, both_orders)
-    limits = {"steps or epochs": wanted} | {name: step + max(count, 0) for name, count in more.items()}
-    limit = min(limits, key=limits.__getitem__)
-    return int(limits[limit]), limit
-
-
 def learning_rate(settings: Settings, update: int, total_steps: int) -> float:
-    """The rate of this update: a warm-up, then a cosine to zero at `total_steps`."""
+    """The rate of this update: a warm-up, then a cosine to zero at `total_steps`.
+
+    It has no memory, so a run whose plan changes takes the rate that it would have had under that plan all along.
+    """
     warmup, peak = min(settings.warmup_steps, total_steps // 2), settings.learning_rate
     return float(optax.warmup_cosine_decay_schedule(peak / (warmup + 1), peak, warmup, max(total_steps, 1))(update))
+
+
+class Schedule:
+    """One session's plan for a run that stands at `step`."""
+
+    def __init__(self, run: RunFolder, step: int, clock: Clock, judge: Judge | None) -> None:
+        settings, looked_at = run.settings, len(run.prompts("validation"))
+        self._settings, self._clock, self._judge = settings, clock, judge
+        self.wanted = wanted_steps(settings, len(run.prompts("train")))
+        self._looks_a_step = 1 / every if (every := settings.steps_between_looks(looked_at)) else 0
+        self._calls_a_step = settings.prompts_per_step + looked_at * self._looks_a_step
+        both_orders = 2 * sum(prompt.answer is None for prompt in run.prompts("heldout"))
+        self._calls_at_the_end = both_orders + looked_at * bool(every)
+        # A later session spends about as long on starting as on its reserve.
+        a_session = max(3600 * settings.time_limit_hours - 120 * settings.reserve_minutes, 0)
+        self._later_seconds = a_session * max(settings.sessions - 1 - run.manifest.get("sessions_used", 0), 0)
+        self._seconds = deque[float](maxlen=TIMED_STEPS)
+        self.look_seconds = 0.0
+        # The last session's figures plan the first step. It may have had other devices, so they cannot forbid it.
+        past = [row for row in run.metrics() if row["step"] <= step][-TIMED_STEPS:]
+        self._call_dollars = past[-1].get("call_dollars", 0) if past else 0
+        a_step = statistics.median(row["seconds"] for row in past) if past else 0
+        self.plan = self._fit(step, max(self._steps_in_time(a_step), 1))
+
+    def after_step(self, step: int, metrics: dict[str, Any]) -> None:
+        """Plan anew, given this step's line of metrics.jsonl."""
+        self._seconds.append(metrics["seconds"])
+        self._call_dollars = metrics.get("call_dollars", 0)
+        self.plan = self._fit(step, self._steps_in_time(statistics.median_low(self._seconds)))
+
+    def _steps_in_time(self, step_seconds: float) -> float:
+        with_looks = step_seconds + self.look_seconds * self._looks_a_step
+        return (self._clock.left() + self._later_seconds) / (MARGIN * max(with_looks, 1e-3))
+
+    def _steps_in_budget(self) -> float:
+        if not (self._judge and self._call_dollars and any(self._judge.backend.prices)):
+            return math.inf
+        calls = (self._settings.spending_cap - self._judge.cache.spent) / (MARGIN * self._call_dollars)
+        return (calls - self._calls_at_the_end) / self._calls_a_step
+
+    def _fit(self, step: int, in_time: float) -> Plan:
+        more = min(in_time, in_budget := self._steps_in_budget())
+        if step + max(more, 0) >= self.wanted:
+            return Plan(self.wanted, "steps or epochs")
+        return Plan(step + max(int(more), 0), "spending cap" if in_budget < in_time else "time")

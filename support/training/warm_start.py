@@ -44,5 +44,7 @@ def warm_start(policy: Policy, settings: Settings, adapters: Arrays, prompts: li
         batch = prompts_at(solved, step, settings.samples_per_step, settings.seed)
         rollouts = [written(prompt, chat.ask(prompt), solution(prompt)) for prompt in batch]
         rate = settings.warm_start_learning_rate * (1 - step / settings.warm_start_steps)
-        state, _ = learner.update(state, rollouts, no_advantages, supervised_loss, rate)
+        state, figures = learner.update(state, rollouts, no_advantages, supervised_loss, rate)
+        if "non_finite" in figures:
+            raise UserError("A gradient of the warm start is not finite. Lower warm_start_learning_rate.")
     return state.adapters

@@ -120,10 +120,10 @@ def test_an_answer_that_cannot_be_read_does_not_unsettle_the_others(server):
     assert [(facts.correct, facts.unsure) for facts in found] == [(True, False), (False, True)]
 
 
-def test_a_short_outage_costs_few_prompts_their_criteria(server):
+def test_an_outage_costs_no_prompt_its_criteria(server):
     judge = scorer_for(server, "gemini", judge_concurrency=1).judge
     server.fault = lambda: DOWN if judge.clock.now() < 200 else None
-    assert sum(not prompt.criteria for prompt in with_criteria(numbered(20, examples.BAKERY), judge)) == 3
+    assert all(prompt.criteria for prompt in with_criteria(numbered(20, examples.BAKERY), judge))
 
 
 @both_sdks

@@ -147,7 +147,7 @@ def test_evaluation_uses_the_check(tmp_path, reward_dir, through_the_service):
         where = {"reward_url": url} if through_the_service else {"reward_dir": reward_dir}
         shares, found = evaluation(tmp_path, pairs, True, **where)
     assert (shares, found["unscored"]) == ([0, 1, 0.5, 0], {})
-    assert "Could not be checked, so not counted as correct: 50.0% -> 0.0%" in wording.headline(found)
+    assert "Could not be checked, so not counted as correct: from 50.0% to 0.0%" in wording.headline(found)
 
 
 def test_evaluation_keeps_the_check_that_trained_the_run_when_it_is_opened_under_other_rules(tmp_path, reward_dir):

@@ -35,13 +35,13 @@ def reopen(profile="laptop", **overrides):
 
 
 def fixed(settings):
-    return {name: settings[name] for name in FIXED_SETTINGS if name in RELEASED["settings"]}
+    return {name: settings[name] for name in (*FIXED_SETTINGS, "steps", "epochs") if name in RELEASED["settings"]}
 
 
 def test_it_opens_whole_and_unchanged(folder):
     run = RunFolder.read(folder)
     opened = run.settings.model_dump(mode="json") | run.manifest["retired_settings"]
-    assert opened == RELEASED["settings"] | {"adam_beta1": 0.9}
+    assert opened.items() >= (RELEASED["settings"] | {"adam_beta1": 0.9, "validation_count": 0}).items()
     assert json.loads((folder / "manifest.json").read_text()) == RELEASED
 
 
@@ -78,10 +78,18 @@ def test_its_prompts_are_not_read_again_by_a_later_reader(folder):
 
 
 def test_asking_for_a_change_is_still_refused(folder):
-    with pytest.raises(UserError, match="steps was 16 and is now"):
-        reopen(run_dir=folder, steps=load_settings("laptop").steps, **AS_TYPED)
+    with pytest.raises(UserError, match="warm_start_steps was 10 and is now"):
+        reopen(run_dir=folder, warm_start_steps=load_settings("laptop").warm_start_steps, **AS_TYPED)
     with pytest.raises(UserError, match="prompt_count was 4"):
         reopen(run_dir=folder)
+
+
+def test_a_secret_that_it_stored_still_works_and_is_gone_once_it_is_opened(folder):
+    url = {"judge_url": "http://me:hunter2@127.0.0.1:9/v1"}
+    stored = RELEASED | {"settings": RELEASED["settings"] | url, "overrides": AS_TYPED | url}
+    (folder / "manifest.json").write_text(json.dumps(stored))
+    assert choose("laptop", {"run_dir": str(folder)}, "notebook 05").open().settings.judge_url == url["judge_url"]
+    assert "hunter2" not in (folder / "manifest.json").read_text()
 
 
 def test_an_edit_to_your_own_profile_is_refused_not_passed_over(tmp_path):

@@ -1,4 +1,3 @@
-import itertools
 import shutil
 import subprocess
 import sys
@@ -11,27 +10,13 @@ import pytest
 from support.errors import Interrupted, UserError
 from support.model.loading import fresh_adapters
 from support.records import Result
-from support.reward import examples
 from support.reward.rules import read_sources, version_of
-from support.reward.setup import local_scorer
 from support.run import checkpoints
 from support.run.folder import RunFolder, exclusively
 from support.training import schedule
 from support.training.rollouts import prompts_at
-from tests.helpers import ROOT, SimulatedClock, same, smoke, trainer_for
+from tests.helpers import ROOT, Crash, crash_at, same, smoke, trainer_for
 from tests.stand_ins import gemini_error
-
-
-class Crash(Exception):
-    pass
-
-
-def crash_at(step):
-    def on_step(metrics):
-        if metrics["step"] == step:
-            raise Crash
-
-    return on_step
 
 
 @pytest.mark.parametrize(
@@ -82,7 +67,7 @@ def test_the_base_model_is_never_passed_off_as_trained(policy, tmp_path):
     with pytest.raises(Crash):
         trainer.train(crash_at(1))
     with pytest.raises(UserError, match=r"no trained model yet.*step 0 of 4"):
-        checkpoints.require_trained(trainer.run)
+        checkpoints.load_chosen(trainer.run, policy.network, "best")
 
 
 KILL_WHILE_SAVING = """
@@ -157,27 +142,6 @@ def test_a_slow_verdict_does_not_hold_up_the_next_batchs(policy, tmp_path, serve
     assert len(server.requests) == 5
 
 
-def test_calls_in_flight_do_not_make_the_judge_look_cheaper(server):
-    settings = smoke(judge="gemini")
-    scorer, during = local_scorer(settings), []
-    scorer.score([examples.VERIFIABLE])
-
-    def affordable():
-        return schedule.affordable_steps(settings, 60, [1], scorer.judge, 0)["spending cap"]
-
-    before, server.fault = affordable(), lambda: during.append(affordable())
-    scorer.score([examples.OPEN_ENDED])
-    assert during == [before]
-
-
-def test_early_drops_still_stop_a_run_whose_schedule_is_then_cut(policy, tmp_path, monkeypatch):
-    trainer = trainer_for(policy, tmp_path, steps=99)
-    score, dropped = trainer.scorer.score, [Result(version="v", dropped="no verdict")] * 2
-    trainer.scorer.score = lambda groups: dropped if len(groups) == 2 and trainer.progress.step < 4 else score(groups)
-    monkeypatch.setattr(schedule, "affordable_steps", lambda *_: {"time": 1})
-    assert "8 of the last 10 groups could not be scored (no verdict)" in trainer.train().message
-
-
 def test_nothing_compiles_after_the_first_step(policy, tmp_path):
     events = []
 
@@ -186,7 +150,7 @@ def test_nothing_compiles_after_the_first_step(policy, tmp_path):
 
     jax.monitoring.register_event_duration_secs_listener(listen)
     counts = []
-    trainer_for(policy, tmp_path, steps=8).train(lambda _: counts.append(len(events)))
+    trainer_for(policy, tmp_path, steps=8, eval_every=3).train(lambda _: counts.append(len(events)))
     jax.monitoring.unregister_event_duration_listener(listen)
     assert counts[0] > 0
     assert len(set(counts)) == 1
@@ -202,49 +166,15 @@ def test_a_lasting_judge_fault_ends_with_a_checkpoint_and_the_run_goes_on(policy
     assert [group.step for group in trainer.run.rollouts()] == sorted(list(range(1, 7)) * 2)
 
 
-def test_dropped_groups_are_counted_move_nothing_and_stop_the_run(policy, tmp_path, server):
-    calls = itertools.count()
-    server.fault = lambda: gemini_error(503, "UNAVAILABLE") if next(calls) else None
-    trainer = trainer_for(policy, tmp_path, SimulatedClock(), judge="gemini", steps=6)
+def test_dropped_groups_are_counted_move_nothing_and_stop_the_run(policy, tmp_path):
+    trainer = trainer_for(policy, tmp_path, steps=6)
+    score, dropped = trainer.scorer.score, [Result(version="v", dropped="no verdict")] * 2
+    trainer.scorer.score = lambda groups: dropped if len(groups) == 2 else score(groups)
     ending = trainer.train()
     assert (ending.reason, ending.steps, trainer.progress.updates) == ("fault", 4, 0)
+    assert "8 of the last 8 groups could not be scored (no verdict)" in ending.message
     assert [row["dropped"] for row in trainer.run.metrics()] == [2] * 4
     assert same(trainer.state.adapters, fresh_adapters(policy.network, 0))
-
-
-def test_nine_simulated_hours_with_slow_steps_and_an_outage_end_in_time(policy, tmp_path, server):
-    clock = SimulatedClock()
-    clock.sleep(1200)  # Installing, and the earlier notebooks.
-    trainer = trainer_for(policy, tmp_path, clock, judge="gemini", steps=625, time_limit_hours=9, checkpoint_every=99)
-    update = trainer.learner.update
-
-    def slow_update(state, rollouts, advantages, loss_fn, rate, reference):
-        clock.sleep(0 if not rate else 900 if trainer.progress.step < 10 else 2000)
-        return update(state, rollouts, advantages, loss_fn, rate, reference)
-
-    trainer.learner.update = slow_update
-    server.fault = lambda: gemini_error(503, "UNAVAILABLE") if 12 <= trainer.progress.step < 15 else None
-    ending, rows = trainer.train(), trainer.run.metrics()
-    assert (ending.reason, trainer.run.saved_steps[-1]) == ("time", ending.steps)
-    assert 7.5 * 3600 < clock.now() <= 8.5 * 3600
-    assert trainer.run.manifest["schedule"] == {"steps": 30, "limited_by": "time"}
-    assert {row["total_steps"] for row in rows[4:]} == {30}
-    assert sum(row["dropped"] for row in rows) >= 4
-
-
-def test_the_spending_cap_shortens_the_schedule(policy, tmp_path, server):
-    trainer = trainer_for(
-        policy,
-        tmp_path,
-        judge="gemini",
-        steps=600,
-        spending_cap=0.025,
-        judge_max_output_tokens=200,
-        checkpoint_every=99,
-    )
-    assert trainer.train().reason == "finished"
-    assert trainer.run.manifest["schedule"]["limited_by"] == "spending cap"
-    assert 0.015 < trainer.scorer.judge.cache.spent <= 0.025
 
 
 def test_a_run_goes_on_from_a_read_only_copy_or_a_backup(policy, tmp_path):

@@ -1,0 +1,81 @@
+"""Look at the validation prompts during training, to watch the run and to choose its best checkpoint."""
+
+import itertools
+import statistics
+from collections.abc import Callable
+
+from support.model.loading import Policy, fresh_adapters
+from support.model.network import Arrays
+from support.records import Completion, Group, Look, Result, Score
+from support.reward.scoring import Scorer
+from support.run.clock import Clock
+from support.run.folder import RunFolder
+from support.training.answering import answer
+from support.training.batches import through_outage
+
+SCORED_AT_ONCE = 32
+
+
+class Validation:
+    """Training's own scorer marks the answers, so the evaluation's judge has no part in the choice."""
+
+    def __init__(self, run: RunFolder, policy: Policy, scorer: Scorer, clock: Clock) -> None:
+        self._run, self._policy, self._scorer, self._clock = run, policy, scorer, clock
+        self._prompts = run.prompts("validation")
+        self.every = run.settings.steps_between_looks(len(self._prompts))
+        self._base: list[Completion] = []
+
+    def is_due(self, step: int) -> bool:
+        return bool(self.every) and step % self.every == 0 and (step > 0 or self._run.settings.starts_trained)
+
+    def base_answers(self) -> list[Completion]:
+        """The base model's, made once."""
+        policy, settings = self._policy, self._run.settings
+        self._base = self._base or list(answer(policy, fresh_adapters(policy.network, 0), self._prompts, settings))
+        return self._base
+
+    def look(self, step: int, adapters: Arrays, say: Callable[[str], None]) -> Look | None:
+        """Measure these adapters against the base model, and log it. None if time ran out or nothing was scored."""
+        base, began = self.base_answers(), self._clock.now()
+        answers = list(answer(self._policy, adapters, self._prompts, self._run.settings, self._clock))
+        if len(answers) < len(base):
+            return None
+        # Both answers go in one group, so that one version of the rules and one verdict mark them.
+        groups = [Group.of(prompt, list(pair)) for prompt, *pair in zip(self._prompts, base, answers, strict=True)]
+        results, waited = list[Result](), 0.0
+        for some in itertools.batched(groups, SCORED_AT_ONCE):
+            scored, seconds = through_outage(self._scorer.score(some), some, self._scorer, self._clock, say)
+            if any(result.outage for result in scored):
+                return None
+            results, waited = results + scored, waited + seconds
+        pairs = [result.scores for result in results if not result.dropped]
+        if not pairs:
+            say(f"Step {step}: no validation prompt could be scored ({results[0].dropped}).")
+            return None
+        keyed = [
+            (before.facts.correct, after.facts.correct) for before, after in pairs if after.facts.correct is not None
+        ]
+        base_correct, correct = (statistics.fmean(each) for each in zip(*keyed, strict=True)) if keyed else (None, None)
+        look = Look(
+            step=step,
+            gain=round(statistics.fmean(_merit(after) - _merit(before) for before, after in pairs), 9),
+            n=len(pairs),
+            correct=correct,
+            base_correct=base_correct,
+            seconds=self._clock.now() - began - waited,
+        )
+        self._run.write_looks([*self._run.looks(), look])
+        return look
+
+
+def _merit(score: Score) -> float:
+    """From 0 to 1: whether the answer is right, or without a key the judge's marks for it.
+
+    It is not the reward, or the checkpoint that games the reward best would be chosen.
+    """
+    return (score.tiers.correctness + 1) / 2 if score.facts.correct is None else score.facts.correct
+
+
+def describe(look: Look) -> str:
+    right = "" if look.correct is None else f"{look.correct:.0%} correct (the base model: {look.base_correct:.0%}), "
+    return f"Step {look.step}, on {look.n} validation prompts: {right}a gain of {100 * look.gain:+.1f} points."

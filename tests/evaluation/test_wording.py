@@ -1,0 +1,51 @@
+from dataclasses import asdict
+
+import pytest
+
+from support.evaluation.heldout import measure, pass_at
+from support.evaluation.intervals import paired
+from support.evaluation.wording import conclusion
+from support.records import Completion, Prompt
+from support.reward.examples import tagged
+
+
+def change(gained, lost, same=100):
+    return asdict(paired([0] * gained + [1] * lost + [0.5] * same, [1] * gained + [0] * lost + [0.5] * same))
+
+
+@pytest.mark.parametrize(
+    ("metrics", "verdict"),
+    [
+        ({"correct": change(30, 5)}, "Training helped: correct answers went from 40.7% to 59.3% on 135"),
+        ({"correct": change(5, 30)}, "Training made the model worse"),
+        ({"correct": change(5, 7)}, "Training may have made the model worse"),
+        ({"correct": change(7, 5)}, "Training made no clear difference"),
+        ({"win_rate": change(5, 30)}, "Training made the model worse: the judge gave the trained model 40.7%"),
+        ({"correct": change(5, 30), "win_rate": change(30, 5)}, "Training made the model better in one way and worse"),
+        ({}, "Whether training helped is not known"),
+    ],
+)
+def test_one_sentence_says_whether_training_helped(metrics, verdict):
+    assert conclusion({"metrics": metrics}).startswith(verdict)
+
+
+@pytest.mark.parametrize(
+    ("work", "sound", "unchecked"),
+    [
+        ("48 / 2 = 24\n48 + 24 = 72", 1, 0),
+        ("I worked it out carefully, and checked it twice, so it is clearly right.", 0, 1),
+        ("Half of April's sales, added to April's, gives the total for both months.", 0, 1),
+        ("72 + 0 = 72", 0, 0),
+        ("48 / 2 = 25\n48 + 24 = 72", 0, 0),
+        ("", 0, 0),
+    ],
+)
+def test_only_work_that_is_shown_to_be_sound_counts_as_sound(work, sound, unchecked):
+    prompt = Prompt(prompt="Nat sold 48 clips in April, and half as many in May. How many in all?", answer="72")
+    found = measure(prompt, Completion(text=tagged(work, "72")))
+    assert (found["correct"], found["correct_and_sound"], found["correct_unchecked"]) == (1, sound, unchecked)
+
+
+def test_pass_at_k_is_the_chance_over_all_choices_of_k():
+    assert [pass_at(k, 4, 1) for k in (1, 2, 4)] == [0.25, 0.5, 1]
+    assert (pass_at(2, 4, 2), pass_at(4, 4, 0)) == (pytest.approx(5 / 6), 0)
