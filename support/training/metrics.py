@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from support.facts.layout import read_layout
 from support.records import Tiers
 from support.training.batches import StreamedBatch
 
@@ -13,6 +14,9 @@ def summarise(batch: StreamedBatch, advantages: np.ndarray) -> dict[str, float]:
     scores = [score for group in batch.scores for score in group]
     lengths = [len(sample.tokens) for rollout in batch.rollouts for sample in rollout.samples]
     facts = [score.facts for score in scores]
+    texts = [each.text for rollout in batch.rollouts for each in rollout.group.completions]
+    # With cut-offs and loops among them, learning to stop would look like reasoning in fewer steps.
+    finished = [text for text, each in zip(texts, facts, strict=True) if not (each.truncated or each.loop)]
     # A completion's last token always has the advantage of its outcome.
     changed = [np.abs(row[:n] - row[n - 1]) > 1e-6 for row, n in zip(advantages, lengths, strict=True)]
     series: dict[str, Sequence] = {
@@ -23,6 +27,8 @@ def summarise(batch: StreamedBatch, advantages: np.ndarray) -> dict[str, float]:
             for name in ("well_formed", "truncated", "loop", "reasoning_words")
         },
         "no_work": [each.work in ("empty", "copied") for each in facts],
+        "attempted": [bool(each.attempted and each.answered) for each in facts if each.attempted is not None],
+        "reasoning_steps": [len(read_layout(text).steps) for text in finished],
         "false_work": [each.right_by_false_work for each in facts if each.correct],
         "correct": [each.correct for each in facts if each.correct is not None],
         "unsure": [each.unsure for each in facts if each.correct is not None],
