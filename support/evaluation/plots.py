@@ -1,17 +1,23 @@
 """The figures that a notebook and the report share."""
 
+import re
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import matplotlib as mpl
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-BASE, TRAINED, FAULT = "#8a8f98", "#1f6fb2", "#c8452f"
+from support.records import Look
+
+BASE, TRAINED, FAULT, CHOSEN = "#8a8f98", "#1f6fb2", "#c8452f", "#3a9367"
 STYLE: Any = {
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "axes.prop_cycle": mpl.cycler(color=[TRAINED, "#e08a1e", "#3a9367", FAULT, "#7a5ea8", BASE]),  # type: ignore[attr-defined]
+    "axes.prop_cycle": mpl.cycler(color=[TRAINED, "#e08a1e", CHOSEN, FAULT, "#7a5ea8", BASE]),  # type: ignore[attr-defined]
     "axes.titlesize": 11,
     "figure.constrained_layout.use": True,
     "figure.dpi": 90,
@@ -32,40 +38,115 @@ CURVES = {
     "logprob_gap": "Sampler-trainer gap, nats",
     "kl": "KL from the reference",
 }
+METRICS = {
+    "correct": "Correct",
+    "correct_and_sound": "Correct, with sound work",
+    "correct_unchecked": "Correct, with work that code could not check",
+    "unsure": "Answer could not be checked",
+    "win_rate": "Share of the judge's votes",
+    "well_formed": "Well formed",
+    "truncated": "Cut off",
+    "reasoning_words": "Words of reasoning",
+}
+SHARES = ("correct", "no_signal", "truncated")
+LONGEST_MEAN = 20
+SMALL = (3.6, 2.0)
+
+
+def metric_label(name: str) -> str:
+    """A held-out metric in plain words, whether or not this release knows it."""
+    if tries := re.fullmatch(r"pass@(\d+)", name):
+        return "Correct in one sampled try" if tries[1] == "1" else f"Correct in at least one of {tries[1]} tries"
+    return METRICS.get(name) or name.replace("_", " ").capitalize()
+
+
+def is_share(name: str, found: Mapping[str, Any]) -> bool:
+    return name != "reasoning_words" and all(0 <= found[model] <= 1 for model in ("base", "trained"))
+
+
+def worth_showing(metrics: Mapping[str, Mapping[str, Any]]) -> dict[str, Mapping[str, Any]]:
+    """The metrics, less `unsure` where every answer could be checked."""
+    return {name: found for name, found in metrics.items() if name != "unsure" or found["base"] + found["trained"]}
+
+
+def mean_window(steps: int) -> int:
+    """How many steps the moving mean of a run this long spans."""
+    return min(max(1, steps // 6), LONGEST_MEAN)
+
+
+def _by_step(metrics: list[dict[str, Any]]) -> pd.DataFrame:
+    return pd.DataFrame(metrics).reindex(columns=["step", "reward_version", *CURVES]).set_index("step")
+
+
+def _new_versions(table: pd.DataFrame) -> pd.Series:
+    """Each version of the reward after the first, by the step at which it took over."""
+    versions = table["reward_version"].replace("", None).dropna()
+    return versions[versions != versions.shift()].iloc[1:]
+
+
+def _draw_curve(axes: Axes, table: pd.DataFrame, name: str) -> None:
+    values, window = table[name].astype(float), mean_window(len(table))
+    faint: Any = {"linewidth": 0.6} if values.count() > 100 else {"marker": ".", "linestyle": ""}
+    axes.plot(values.dropna(), color=TRAINED, alpha=0.3, label="each step", **faint)
+    # Trailing: a centred mean would show a collapse before it happened.
+    axes.plot(values.rolling(window, min_periods=1).mean(), color=TRAINED, label=f"trailing {window}-step mean")
+    for step, version in _new_versions(table).items():
+        axes.axvline(step, color=FAULT, linestyle="--", linewidth=1, label=f"step {step}: reward version {version}")
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
+    if name in SHARES and values.count():
+        axes.set_ylim(-0.03, 1.03)
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
 
 
 @mpl.rc_context(STYLE)
 def training_curves(metrics: list[dict[str, Any]]) -> Figure:
-    """Each step, a moving mean, and a dashed line wherever another version of the reward took over."""
-    table = pd.DataFrame(metrics).reindex(columns=["step", "reward_version", *CURVES]).set_index("step")
-    versions = table["reward_version"].replace("", None).dropna()
-    changes = versions[versions != versions.shift()]
-    figure = Figure(figsize=(12, 6.5))
+    """Each step, a trailing mean, and a dashed line wherever another version of the reward took over."""
+    table, figure = _by_step(metrics), Figure(figsize=(12, 6.5))
     for axes, (name, title) in zip(figure.subplots(3, 4, sharex=True).flat, CURVES.items(), strict=True):
         if table[name].isna().all():
             axes.text(0.5, 0.5, "not measured in this run", transform=axes.transAxes, color=BASE, ha="center")
             axes.set_yticks([])
-        axes.plot(table[name], ".", color=TRAINED, alpha=0.3)
-        axes.plot(table[name].rolling(max(1, len(table) // 6), center=True, min_periods=1).mean(), color=TRAINED)
+        _draw_curve(axes, table, name)
         axes.set_title(title)
-        for step in changes.index[1:]:
-            axes.axvline(step, color=FAULT, linestyle="--", linewidth=1)
-    top = figure.axes[0]
-    for step, version in changes.items():
-        top.text(step, 0.03, f" {version[:6]}", transform=top.get_xaxis_transform(), color=FAULT, size=8)
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=4, fontsize=9)
     figure.supxlabel("Step", size=10)
+    return figure
+
+
+@mpl.rc_context(STYLE)
+def separate_curves(metrics: list[dict[str, Any]]) -> dict[str, Figure]:
+    """The same curves as small figures, by title. Those that the run did not measure are left out."""
+    table, figures = _by_step(metrics), {}
+    for name, title in CURVES.items():
+        if table[name].notna().any():
+            figures[title] = Figure(figsize=SMALL)
+            axes = figures[title].subplots()
+            _draw_curve(axes, table, name)
+            axes.update_datalim([(table.index.min(), 0), (table.index.max(), 0)], updatey=False)
+            axes.set_xlabel("Step", labelpad=1)
+    return figures
+
+
+@mpl.rc_context(STYLE)
+def validation_curve(looks: Sequence[Look], chosen_step: int | None) -> Figure:
+    """The gain over the base model at each look at the validation prompts, with the evaluated step marked."""
+    figure = Figure(figsize=(4.2, 2.6))
+    axes = figure.subplots()
+    axes.axhline(0, color=BASE, linewidth=1)
+    axes.plot([look.step for look in looks], [100 * look.gain for look in looks], "o-", color=TRAINED, markersize=4)
+    if chosen_step is not None:
+        axes.axvline(chosen_step, color=CHOSEN, linewidth=1.5, zorder=1, label=f"evaluated: step {chosen_step}")
+        axes.legend(loc="lower right", bbox_to_anchor=(1, 1), borderaxespad=0)
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
+    axes.set(xlabel="Step", ylabel="Gain over base, points")
     return figure
 
 
 @mpl.rc_context(STYLE)
 def before_and_after(metrics: dict[str, dict[str, Any]]) -> Figure:
     """Each share for both models, and beside it the change with its interval."""
-    idle = [
-        "reasoning_words",
-        *(name for name in metrics if name == "unsure" and not metrics[name]["base"] + metrics[name]["trained"]),
-    ]
-    shares = {name.replace("_", " "): found for name, found in metrics.items() if name not in idle}
-    table = 100 * pd.DataFrame(shares, index=["base", "trained", "low", "high"]).T
+    shares = {metric_label(name): found for name, found in worth_showing(metrics).items() if is_share(name, found)}
+    table = 100 * pd.DataFrame(shares, index=["base", "trained", "low", "high"], dtype=float).T
     figure, rows = Figure(figsize=(9, 1.3 + 0.5 * len(table))), np.arange(len(table))
     levels, changes = figure.subplots(1, 2, sharey=True)
     for name, offset, colour in (("base", -0.2, BASE), ("trained", 0.2, TRAINED)):
@@ -76,5 +157,5 @@ def before_and_after(metrics: dict[str, dict[str, Any]]) -> Figure:
     changes.hlines(rows, table["low"], table["high"], color=TRAINED)
     changes.plot(table["trained"] - table["base"], rows, "o", color=TRAINED)
     changes.axvline(0, color=BASE, linewidth=1)
-    changes.set_xlabel("Change in points, with its paired 95% interval")
+    changes.set_xlabel("Change in points, with its 95% interval")
     return figure

@@ -38,4 +38,5 @@ def shaded_tokens(
 def metrics_table(parts: Mapping[str, Mapping[str, Mapping[str, Any]]]) -> pd.DataFrame:
     """One row for each metric of each part: a domain, a difficulty or a run."""
     rows = {(part, name): found for part, metrics in parts.items() for name, found in metrics.items()}
-    return pd.DataFrame.from_dict(rows, orient="index").round(3)
+    interval = {end: f"change, 95% {end}" for end in ("low", "high")}
+    return pd.DataFrame.from_dict(rows, orient="index").rename(columns=interval).round(3)
