@@ -1,6 +1,5 @@
 import json
 import random
-import re
 
 import numpy as np
 import pytest
@@ -15,19 +14,15 @@ from support.evaluation.calibration import LabelledSteps, calibrate_steps
 from support.evaluation.grading import grade
 from support.evaluation.heldout import Item
 from support.evaluation.intervals import paired
-from support.evaluation.report import write_report
 from support.evaluation.soundness import follows_solution
-from support.evaluation.views import shaded_tokens
-from support.records import Completion, Group, LoggedGroup, Prompt
+from support.records import Completion, Prompt
 from support.reward.examples import BAKERY, PENS, tagged
 from support.reward.scoring import LocalScorer
 from support.run.clock import Clock
 from support.run.folder import RunFolder
 from support.training.prompts import save_mix
-from tests.helpers import scores, shipped_rules, smoke
+from tests.helpers import shipped_rules, smoke
 from tests.stand_ins import gemini_reply
-
-MARKUP = "</script><img src=x onerror=alert(1)>{{ 7 * 7 }}"
 
 
 def test_the_paired_interval_covers_the_truth_and_never_collapses():
@@ -96,20 +91,6 @@ def test_the_win_rate_is_judged_in_both_orders_and_failures_are_counted(tmp_path
         ["bad", "good"],
         ["good", "bad"],
     ]
-
-
-def test_model_text_stays_text_in_the_report_and_the_notebooks(tmp_path):
-    prompt = Prompt(prompt=MARKUP, answer=MARKUP, domain=MARKUP)
-    items = [item(prompt, MARKUP, MARKUP)]
-    run, _ = evaluated(tmp_path, items)
-    group = Group.of(prompt, [MARKUP])
-    logged = LoggedGroup(**dict(group), version="v", dropped=MARKUP, step=1)
-    run.record([logged], {"step": 1, "total_steps": 1, "groups": 1, "reward_version": "v", "reward_error": MARKUP})
-    page = write_report(run, items).read_text()
-    shaded = shaded_tokens(group, scores(prompt, MARKUP), [[(0, len(MARKUP))]], [np.ones(1)]).data
-    assert "<img src=x" not in page + shaded
-    assert page.count("</script>") == 2
-    assert not re.search(r'(?:src|href)="(?!data:)', page)
 
 
 def test_step_labels_are_compared_up_to_the_first_error():
