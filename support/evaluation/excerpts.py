@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from support.evaluation.audit import Example
 from support.evaluation.explanation import Explainer, Term, pieces, remarks
 from support.evaluation.heldout import Item, change_in, measures_of
+from support.evaluation.signs import Example
 from support.facts.layout import read_layout
 from support.records import Completion, Facts, LoggedGroup, Prompt, Score
 from support.run.folder import RunFolder
@@ -82,7 +82,7 @@ def excerpt_of(run: RunFolder, examples: Sequence[Example]) -> Excerpt:
     explainer, groups = Explainer(run), []
     for line, group in enumerate(run.rollouts(), 1):
         if line in kept:
-            # A long outage drops thousands of groups. All are kept, and their texts give way.
+            # A bad judge may drop thousands of groups. All are kept, and their texts give way.
             room = max(SHORTEST_EXCERPT, SAMPLE_CHARS // max(1, dropped.total()) // len(group.completions))
             groups.append(_group(line, group, explainer, None if group.dropped is None else room))
     return Excerpt(groups, {name: len(lines) for name, lines in matches.items()}, dropped, cited)

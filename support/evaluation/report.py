@@ -17,7 +17,7 @@ from markupsafe import Markup
 from matplotlib.figure import Figure
 
 from support.evaluation import plots, wording
-from support.evaluation.audit import Example, audit, summary
+from support.evaluation.audit import audit, summary
 from support.evaluation.excerpts import FILTERS, excerpt_of, heldout_entry
 from support.evaluation.heldout import Item, read_evaluation
 from support.evaluation.views import templates
@@ -72,14 +72,6 @@ def _reward_events(metrics: list[dict[str, Any]]) -> list[tuple[int, str, str | 
     return [(next(rows)["step"], version, error) for (version, error), rows in spells]
 
 
-def _distinct(examples: Sequence[Example]) -> list[Example]:
-    """The first of each text that was written for one prompt."""
-    first: dict[tuple[str, str], Example] = {}
-    for example in examples:
-        first.setdefault((example.group.prompt, example.group.completions[example.index].text), example)
-    return [*first.values()]
-
-
 def write_report(run: RunFolder, items: Sequence[Item]) -> Path:
     """Write report.html from the run's logs, its stored evaluation and these graded items. Returns its path."""
     evaluation, metrics, manifest, looks = read_evaluation(run.path), run.metrics(), run.manifest, run.looks()
@@ -109,7 +101,7 @@ def write_report(run: RunFolder, items: Sequence[Item]) -> Path:
         skipped_updates=round(sum(row.get("non_finite", 0) for row in metrics)),
         outage_seconds=sum(row.get("outage_seconds", 0) for row in metrics),
         audit_summary=summary(run, findings),
-        findings=[(finding, _distinct(finding.examples)) for finding in findings],
+        findings=findings,
         excerpt=excerpt,
         filters={name: label for name, (label, _) in FILTERS.items()},
         data=_packed({"heldout": heldout, "groups": excerpt.groups, "totals": excerpt.totals}),

@@ -65,7 +65,8 @@ def headline(evaluation: Evaluation) -> str:
         "Well formed": metrics.get("well_formed"),
     }
     lines = [
-        f"{label}: from {found['base']:.1%} to {found['trained']:.1%} on {found['n']} held-out prompts ({_interval(found)})"
+        f"{label}: from {found['base']:.1%} to {found['trained']:.1%} on {found['n']} held-out prompts "
+        f"({_interval(found)})"
         for label, found in labelled.items()
         if found
     ]

@@ -1,18 +1,13 @@
 """One version of the reward's three files, loaded from the very bytes that name it."""
 
-import ast
-import contextlib
 import copy
 import hashlib
 import importlib
 import json
-import math
 import re
 import sys
 import types
-from collections import Counter
 from collections.abc import Callable
-from contextvars import ContextVar
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -23,17 +18,15 @@ from support.errors import UserError, nearest
 from support.facts.worker import CallFailed, Worker
 from support.judge.request import ANSWER_CRITERIA, REASONING_CRITERIA, Rating
 from support.records import Facts, Prompt, Score
+from support.reward.penalties import note_penalties, noting
 
 FILES = ("reward.py", "rubric.md", "config.yaml")
 CHECK_SECONDS = 2
-MAX_PENALTY_NAME = 80
 Sources = dict[str, str]
 # A run's stored rules must still load, whatever they import. These modules were once elsewhere.
 _MOVED = {"steps": "layout", "reward.grader": "pleas"} | {
     f"reward.{name}": name for name in ("answers", "arithmetic", "claims", "loops", "notation", "symbolic", "work")
 }
-_taken = ContextVar[dict[str, float]]("taken")
-"""What each penalty has taken off the completion that this thread is scoring."""
 
 
 def read_sources(folder: Path) -> Sources:
@@ -51,58 +44,6 @@ def _alias_moved_modules() -> None:
         setattr(sys.modules[package], name, module)
 
 
-class _NotedPenalty:
-    """Stands for an entry of PENALTIES, and notes in `_taken` what it returns."""
-
-    def __init__(self, penalty: Callable[..., Any], name: str) -> None:
-        self.__wrapped__, self._noted_as = penalty, name
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        amount = self.__wrapped__(*args, **kwargs)
-        # What is not a number is for the user's `score` to use or refuse.
-        with contextlib.suppress(TypeError, ValueError, OverflowError):
-            if math.isfinite(amount) and amount:
-                _taken.get({})[self._noted_as] = float(amount)
-        return amount
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(object.__getattribute__(self, "__wrapped__"), name)
-
-    def __eq__(self, other: object) -> bool:
-        return self is other or self.__wrapped__ == other
-
-    def __hash__(self) -> int:
-        return hash(self.__wrapped__)
-
-
-def _penalty_name(penalty: Callable[..., Any], source: str) -> str:
-    """A function's name, a lambda's expression, or else the class of the callable."""
-    penalty = getattr(penalty, "func", penalty)  # A partial has no name of its own.
-    name, code = getattr(penalty, "__name__", type(penalty).__name__), getattr(penalty, "__code__", None)
-    if name != "<lambda>" or not code or code.co_filename != "reward.py":
-        return name
-    # A line may hold several lambdas, so the place of the first instruction tells them apart.
-    start = min(((line or 0, column or 0) for line, _, column, end in code.co_positions() if end), default=(0, 0))
-    bodies = [
-        node.body
-        for node in ast.walk(ast.parse(source))
-        if isinstance(node, ast.Lambda) and node.lineno == code.co_firstlineno
-    ]
-    begun = [body for body in bodies if (body.lineno, body.col_offset) <= start]
-    name = ast.unparse(max(begun, key=lambda body: (body.lineno, body.col_offset))) if begun else name
-    return name if len(name) <= MAX_PENALTY_NAME else name[: MAX_PENALTY_NAME - 1] + "…"
-
-
-def _note_penalties(penalties: Any, source: str) -> None:
-    """Make each callable in reward.py's list note its amount, under a name that no other has."""
-    names = Counter[str]()
-    for index, penalty in enumerate(penalties if isinstance(penalties, list) else []):
-        if callable(penalty):
-            name = _penalty_name(penalty, source)
-            names[name] += 1
-            penalties[index] = _NotedPenalty(penalty, name if names[name] == 1 else f"{name} ({names[name]})")
-
-
 class Rules:
     def __init__(self, sources: Sources) -> None:
         self.sources, self.version, self.rubric = sources, version_of(sources), sources["rubric.md"]
@@ -117,7 +58,7 @@ class Rules:
         sys.modules[module.__name__] = module  # Dataclasses look their module up.
         _alias_moved_modules()
         exec(compile(sources["reward.py"], "reward.py", "exec"), module.__dict__)
-        _note_penalties(getattr(module, "PENALTIES", None), sources["reward.py"])
+        note_penalties(getattr(module, "PENALTIES", None), sources["reward.py"])
         self._score, self._check = module.score, getattr(module, "check", None)
         self.has_check = callable(self._check)
         seconds = float(getattr(module, "CHECK_SECONDS", CHECK_SECONDS))
@@ -150,12 +91,8 @@ class Rules:
 
     def score(self, prompt: Prompt, text: str, facts: Facts, rating: Rating | None, config: dict[str, Any]) -> Score:
         """What reward.py's `score` gives, with the amount of each of its PENALTIES that applied."""
-        taken: dict[str, float] = {}
-        token = _taken.set(taken)
-        try:
+        with noting() as taken:
             reward, tiers = self._score(prompt, text, facts, rating, config)
-        finally:
-            _taken.reset(token)
         return Score.model_validate({"reward": reward, "tiers": tiers, "facts": facts, "penalties": taken}, strict=True)
 
 

@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 from markupsafe import Markup
 
-from support.evaluation import excerpts, plots, report
-from support.evaluation.audit import Example
+from support.evaluation import excerpts, plots
 from support.evaluation.explanation import Explainer, pieces
 from support.evaluation.heldout import Item
 from support.evaluation.report import write_report
+from support.evaluation.signs import Example
 from support.evaluation.views import metrics_table, shaded_tokens
 from support.facts.reading import read_completion
 from support.records import Completion, Group, LoggedGroup, Look, Prompt, Result
@@ -139,11 +139,6 @@ def test_a_sample_keeps_dropped_groups_examples_and_true_totals(run, monkeypatch
     assert excerpt.line_of(example) == 53
     assert (excerpt.totals["all"], excerpt.totals["wrong"], excerpt.dropped) == (100, 1, {"blocked": 16})
     assert {g["answers"][0]["omitted"] for g in excerpt.groups if g["dropped"]} == {300}
-
-
-def test_a_finding_lists_a_text_once():
-    group = LoggedGroup(**dict(Group.of(PENS, ["a", "a", "b"])), version="v", step=1)
-    assert [each.index for each in report._distinct([Example(group, index) for index in range(3)])] == [0, 2]
 
 
 def test_held_out_prompts_say_what_changed(run):
