@@ -46,7 +46,7 @@ $(PEERS)/.ready: benchmarks/peers.txt
 	@touch $@
 
 proofs: gym wandb $(PEERS)/.ready
-	UV=$(abspath $(UV)) $(BIN)/pytest -m slow $(ARGS)
+	UV=$(abspath $(UV)) $(BIN)/pytest -n 2 -m slow $(ARGS)
 
 bench: $(READY) $(PEERS)/.ready
 	$(BIN)/python -m benchmarks.step $(ARGS)
