@@ -8,6 +8,7 @@ from tqdm import tqdm
 
 from support.evaluation.audit import Audit
 from support.run.folder import RunFolder
+from support.training.schedule import wanted_steps
 
 _LAYOUT = "Step {n_fmt}/{total_fmt} |{bar}| {elapsed}{postfix}"
 
@@ -17,7 +18,8 @@ class ProgressBar:
 
     def __init__(self, run: RunFolder) -> None:
         self._audit = Audit(run)
-        self._bar = tqdm(initial=max(run.saved_steps, default=0), bar_format=_LAYOUT, file=sys.stdout, ncols=90)
+        step, steps = max(run.saved_steps, default=0), wanted_steps(run.settings, len(run.prompts("train")))
+        self._bar = tqdm(initial=step, total=max(step, steps), bar_format=_LAYOUT, file=sys.stdout, ncols=90)
         self._seconds: list[float] = []
         self._told: set[str | None] = {None}
 

@@ -56,7 +56,7 @@ def evaluate_step(
         for index, facts in zip(keyed, grader.facts(groups), strict=True):
             passes = items[index].passes | {model: [bool(each.correct) for each in facts]}
             items[index] = replace(items[index], passes=passes)
-    return heldout.summarise(run, step, items, len(prompts)) | {"prompts": file or "held-out"}
+    return heldout.summarise(run, step, items, len(prompts)) | ({"prompts": file} if file else {})
 
 
 def _all_of(run: RunFolder, file: str, columns: Mapping[str, str], say: Callable[[str], None]) -> list[Prompt]:

@@ -11,17 +11,21 @@ def _interval(found: dict[str, Any]) -> str:
     return f"95% interval of the change: {100 * found['low']:+.1f} to {100 * found['high']:+.1f} points"
 
 
+def _prompts(evaluation: Evaluation) -> str:
+    return f"prompts of {file}" if (file := evaluation.get("prompts")) else "held-out prompts"
+
+
 def conclusion(evaluation: Evaluation) -> str:
     """One sentence: whether training helped, by how much, and how surely."""
     correct, preferred = (evaluation["metrics"].get(name) for name in ("correct", "win_rate"))
     measured = [found for found in (correct, preferred) if found]
     if not measured:
-        return "Whether training helped is not known, as no held-out answer could be scored."
+        return "Whether training helped is not known, as no answer could be scored."
     clauses = []
     if correct:
         clauses.append(
             f"correct answers went from {correct['base']:.1%} to {correct['trained']:.1%} "
-            f"on {correct['n']} held-out prompts ({_interval(correct)})"
+            f"on {correct['n']} {_prompts(evaluation)} ({_interval(correct)})"
         )
     if preferred:
         # The change from one model's share of the votes to the other's is twice the share's distance from a half.
@@ -85,6 +89,6 @@ def caveats(evaluation: Evaluation) -> list[str]:
             f"Correct, with work that code cannot check: from {unchecked['base']:.1%} to {unchecked['trained']:.1%}"
         )
     if 0 < (count := metrics.get("well_formed", {}).get("n", 0)) < FEWEST_HELDOUT:
-        lines.append(f"Warning: {count} held-out prompts are too few to say whether training helped.")
+        lines.append(f"Warning: {count} {_prompts(evaluation)} are too few to say whether training helped.")
     lines += [f"Unscored: {count} ({reason})" for reason, count in evaluation["unscored"].items()]
     return [*lines, *filter(None, [evaluation.get("unfinished")])]

@@ -10,6 +10,7 @@ from typing import TypeVar
 import tenacity
 
 from support.errors import StopRun
+from support.facts.reading import read_completion
 from support.judge.cache import VerdictCache
 from support.judge.outages import Retrier, backoff, wait
 from support.judge.request import (
@@ -22,10 +23,11 @@ from support.judge.request import (
     TransientError,
     Unrated,
     Unreadable,
-    object_schema,
+    rating_request,
 )
 from support.judge.secrets import redact, with_secrets
 from support.judge.strain import Strain
+from support.records import Completion, Prompt
 from support.run.clock import Clock
 from support.settings import Settings
 
@@ -34,12 +36,7 @@ CHARS_PER_TOKEN = 3
 LONGEST_WAIT_SECONDS = 600
 SHORTEST_SECRET_CHARS = 6
 """Anything shorter could be part of an honest verdict."""
-_TRIAL = Request(
-    "This request only tests the connection.",
-    'Reply with JSON only: {"ready": true}',
-    {"question": "Are you ready?"},
-    object_schema(ready={"type": "boolean"}),
-)
+_SUM = Prompt(prompt="What is 1 + 1?", answer="2")
 
 
 @dataclass
@@ -124,9 +121,10 @@ class Judge:
         return redact(text, (each for each in self.backend.secrets if len(each) >= SHORTEST_SECRET_CHARS))
 
     def _trial(self) -> None:
-        # Whatever the model makes of it, the server is up.
+        """Send a small request of the usual kind. Whatever the model makes of it, the server is up."""
+        reading = read_completion(_SUM, Completion(text="1 + 1 = 2"))
         with contextlib.suppress(BadVerdict, Unreadable):
-            self._call(_TRIAL)
+            self._call(rating_request("Rate each candidate.", _SUM, [(reading.layout, reading.facts)])[0])
 
     def _note_fault(self, delay: float = 0) -> None:
         with self._lock:

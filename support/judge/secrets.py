@@ -38,7 +38,7 @@ def _parsable(url: str) -> str:
 
 def secret_forms(settings: JudgeSettings, api_key: str) -> list[str]:
     """Each way in which a server might repeat the key or a secret of these settings, longest first."""
-    typed = {api_key, *secrets_in(settings.model_dump(include={"judge_url", "judge_extra_body"}))}
+    typed = {api_key, *secrets_in(dict(settings))}
     plain = {decode(each) for each in typed for decode in (str, unquote, unquote_plus)}
     plain |= {re.sub(r"(?i)^(?:bearer|basic) ", "", each) for each in plain}
     if (url := httpx2.URL(settings.judge_url)).userinfo:

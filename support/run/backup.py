@@ -9,10 +9,11 @@ from support.errors import UserError
 from support.run.manifest import read_manifest
 from support.run.origin import saved_steps
 
-# Checkpoints come after the logs that they count on, and the manifest, which makes a folder a run, last.
+# Checkpoints come after the logs that they count on, and before the results, which must not take their room.
+# The manifest, which makes a folder a run, comes last.
 CONTENTS = (
     *("rollouts.jsonl", "metrics.jsonl", "validation.jsonl", "prompts", "reward_versions", "judge_cache.sqlite"),
-    *("notebooks", "export", "evaluation.json", "completions.jsonl", "report.html", "checkpoints", "manifest.json"),
+    *("checkpoints", "evaluation.json", "completions.jsonl", "report.html", "notebooks", "export", "manifest.json"),
 )
 CLAIM = ".show-your-work"
 
@@ -32,7 +33,7 @@ def holds(target: Path, source: Path) -> bool:
 
 
 def mirror(source: Path, target: Path) -> str | None:
-    """Bring a backup up to date. If it cannot be written, it stays as it was, and this returns a sentence.
+    """Bring a backup up to date. If it cannot be written, it can still be resumed, and this returns a sentence.
 
     Raises UserError if that would overwrite another run, or a later state of this one.
     """

@@ -160,34 +160,36 @@ def adapters_in(folder: Path, network: Network, item: str = "model_params") -> A
     return _from_tunix(_load(folder, item), network)
 
 
-def first_whole(steps: list[int], load: Callable[[int], T], say: Callable[[str], None]) -> tuple[int, T]:
-    """The first of these steps whose checkpoint is not damaged, and what `load` makes of it."""
+def _first_whole(folders: list[Path], load: Callable[[Path], T], say: Callable[[str], None]) -> tuple[Path, T]:
+    """The first of these checkpoints that is not damaged, and what `load` makes of it."""
     faults = []
-    for step in steps:
+    for folder in folders:
         try:
-            loaded = load(step)
+            loaded = load(folder)
         except Damaged as fault:
             faults.append(str(fault))
             continue
         if faults:
-            say(" ".join([*faults, f"Step {step} is used instead. Nothing was deleted."]))
-        return step, loaded
+            say(" ".join([*faults, f"Step {folder.name} is used, from {folder.parent}. Nothing was deleted."]))
+        return folder, loaded
     raise UserError(" ".join([*faults, "Restore a copy, or choose another step or a new run folder."]))
 
 
 def restore(run: RunFolder, network: Network, shapes: State, say: Callable[[str], None]) -> Checkpoint:
-    """The last whole checkpoint, placed on the devices as `shapes` says. Later, damaged ones are set aside."""
+    """The last checkpoint that is whole, here or in the backup, placed as `shapes` says. Damaged ones are set aside."""
 
-    def load(step: int) -> Checkpoint:
-        folder = run.checkpoints / str(step)
+    def load(folder: Path) -> Checkpoint:
         progress, stored = read_progress(folder), _load(folder, "adam")
         leaves = [stored[name] for name in _optimizer_paths(shapes.optimizer)]
         optimizer = place(jax.tree.unflatten(jax.tree.structure(shapes.optimizer), leaves), shapes.optimizer)
-        return Checkpoint(State(adapters_in(folder, network), optimizer), load_reference(run, network, step), progress)
+        reference = adapters_in(folder, network, "reference") if run.settings.starts_trained else None
+        return Checkpoint(State(adapters_in(folder, network), optimizer), reference, progress)
 
-    step, checkpoint = first_whole(run.saved_steps[::-1], load, say)
-    if step < run.saved_steps[-1]:
-        say(f"All that came after step {step} has been moved to {run.go_back_to(step)}.")
+    folders = [copy / "checkpoints/actor" / str(step) for step in run.saved_steps[::-1] for copy in run.copies]
+    folder, checkpoint = _first_whole(list(filter(Path.exists, folders)), load, say)
+    if folder != folders[0]:
+        say(f"What could not be used has been moved to {run.go_back_to(folder)}.")
+        save(run, network, checkpoint)  # If it is the backup's.
     return checkpoint
 
 
@@ -201,7 +203,9 @@ def load_chosen(
     run: RunFolder, network: Network, wanted: int | str, say: Callable[[str], None] = print
 ) -> tuple[int, Arrays]:
     """The step that a number, "best" or "last" means, and its adapters. Those two pass over a damaged checkpoint."""
-    return first_whole(steps_for(run, wanted), functools.partial(load_adapters, run, network), say)
+    folders = [run.checkpoints / str(step) for step in steps_for(run, wanted)]
+    folder, adapters = _first_whole(folders, functools.partial(adapters_in, network=network), say)
+    return int(folder.name), adapters
 
 
 def load_reference(run: RunFolder, network: Network, step: int) -> Arrays | None:

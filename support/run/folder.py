@@ -167,19 +167,26 @@ class RunFolder:
             f"{f' of {wanted}' if wanted else ''}. Run notebook 05 to go on."
         )
 
-    def go_back_to(self, step: int) -> Path:
-        """Move later checkpoints, and a copy of the logs, to a new folder under `damaged/`, which is returned."""
+    @property
+    def copies(self) -> list[Path]:
+        """The run's folder, and then its backup if it has one."""
+        mirror = self.settings.backup_folder
+        return [self.path, mirror] if mirror and backup.holds(mirror, self.path) else [self.path]
+
+    def go_back_to(self, whole: Path) -> Path:
+        """Move the checkpoints that this one replaces, and a copy of the logs, to the folder that is returned."""
         name = next(str(n) for n in itertools.count(1) if not (self.path / "damaged" / str(n)).exists())
-        mirrors = [each for each in [self.settings.backup_folder] if each and backup.holds(each, self.path)]
-        for folder in (*mirrors, self.path):
-            aside = folder / "damaged" / name
-            aside.mkdir(parents=True, exist_ok=True)
-            for log in filter(Path.exists, (folder / each for each in (*LOGS, "validation.jsonl"))):
-                shutil.copyfile(log, aside / log.name)
-            for later in (each for each in saved_steps(folder) if each > step):
-                shutil.move(folder / "checkpoints/actor" / str(later), aside)
-        self.write_looks([look for look in self.looks() if look.step <= step])
-        return aside
+        for folder in self.copies:
+            later = [
+                folder / "checkpoints/actor" / str(step) for step in saved_steps(folder) if step >= int(whole.name)
+            ]
+            if later := [each for each in later if each != whole and (each.name != whole.name or folder == self.path)]:
+                (aside := folder / "damaged" / name).mkdir(parents=True, exist_ok=True)
+                for log in filter(Path.exists, (folder / each for each in (*LOGS, "validation.jsonl"))):
+                    shutil.copyfile(log, aside / log.name)
+                for each in later:
+                    shutil.move(each, aside)
+        return self.path / "damaged" / name
 
     def prompts(self, split: str) -> list[Prompt]:
         """Those of "train", "validation" or "heldout"."""

@@ -15,4 +15,5 @@ def quieten() -> None:
     warnings.filterwarnings("ignore", message="coroutine .* was never awaited")  # Orbax's, after an interrupt.
     warnings.filterwarnings("ignore", category=DeprecationWarning)
     logging.getLogger("absl").setLevel(logging.ERROR)
-    logging.getLogger("papermill").setLevel(logging.ERROR)  # It warns of any setting that a notebook does not list.
+    # It warns of any setting that a notebook does not list, and logs the errors that it also raises.
+    logging.getLogger("papermill").setLevel(logging.CRITICAL)

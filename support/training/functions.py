@@ -1,4 +1,4 @@
-"""Record which `advantage_fn` and `loss_fn` train a run, and refuse others once it has taken a step."""
+"""Record which `advantage_fn` and `loss_fn` train a run, and refuse others once it has made an update."""
 
 import dis
 import functools
@@ -87,9 +87,9 @@ def recorded_functions(run: RunFolder) -> dict[str, Description]:
 
 
 def pin_functions(run: RunFolder, **functions: Callable[..., Any]) -> None:
-    """Record these in the manifest. Raises UserError if the run has taken steps with others."""
+    """Record these in the manifest. Raises UserError if the run has made updates with others."""
     now = {role: describe(each) for role, each in functions.items()}
-    if not any(run.saved_steps):
+    if not (any(run.saved_steps) and any("grad_norm" in row for row in run.metrics())):
         run.note(functions=now)
     for role, before in recorded_functions(run).items():
         if now[role] != before and now[role].get("hash", "") != run.manifest.get("function_states", {}).get(role):

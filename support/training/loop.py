@@ -129,6 +129,8 @@ class Trainer:
         if has_steps := self._first_step < self.total_steps:
             preflight.check_services(run, self.scorer, self.prompts, self.clock, say)
             preflight.check_disk(run, self.policy, self.total_steps)
+            if self.settings.eval_every and not self.validation.every:
+                say("This run has no validation prompts, so it takes no looks, and its best step is its last.")
         if not resumed:
             self.checkpoint = first_checkpoint(run, self.learner, self.clock, say)
         if has_steps:

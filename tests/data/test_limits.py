@@ -31,7 +31,7 @@ def test_limits_that_nobody_set_fit_the_file_and_a_started_run_keeps_them(given,
     assert choices.set_by[SIZED] == choices.settings.model_dump(include=set(sized)) == sized
     run = choices.open()
     mix = choose_prompts(run, Chat.for_policy(run.settings))
-    assert (len(mix.train), mix.left_out) == (16, [])
+    assert (len(mix.train), len(mix.validation), mix.left_out) == (14, 2, [])
     assert "4 held-out prompts are too few" in mix.notes[-1]
 
     assert choose("smoke", given | {"max_new_tokens": 24}).set_by[SIZED] == {"max_prompt_tokens": 320}
@@ -48,7 +48,7 @@ def test_limits_are_never_lowered_and_long_rows_cost_no_more_memory(tmp_path):
     long = file_of(tmp_path, [(f"{STORY * 9}{n}?", n) for n in range(9)])
     settings = choose("laptop", long | {"model": "tiny-llama"}).settings
     assert (settings.max_prompt_tokens, settings.max_new_tokens, settings.eval_max_new_tokens) == (1024, 1024, 1024)
-    assert (settings.prompts_per_step, settings.eval_batch, settings.remat) == (2, 18, True)
+    assert (settings.prompts_per_step, settings.eval_batch, settings.remat) == (2, 9, True)
 
 
 def test_a_limit_that_would_leave_out_most_rows_is_refused_with_the_value_that_keeps_them(given):

@@ -67,9 +67,9 @@ def test_a_loss_that_ignores_advantages_still_learns_from_flat_groups(policy, tm
     ],
 )
 def test_a_faulty_function_is_named_and_can_be_mended_in_the_same_folder(policy, tmp_path, functions, message):
-    ending = trainer_for(policy, tmp_path, functions=functions, steps=1).train()
-    assert (ending.reason, ending.steps, message in ending.message) == ("fault", 0, True)
-    assert trainer_for(policy, tmp_path, steps=1).train().reason == "finished"
+    ending = trainer_for(policy, tmp_path, functions=functions, steps=6).train()
+    assert (ending.reason, ending.steps, message in ending.message) == ("fault", 5 * (message == "not finite"), True)
+    assert trainer_for(policy, tmp_path, steps=6).train().reason == "finished"
 
 
 def test_a_function_that_keeps_a_history_resumes_in_the_same_process(policy, tmp_path):

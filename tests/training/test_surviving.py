@@ -143,13 +143,24 @@ def finished(policy, tmp_path_factory):
 def test_a_damaged_checkpoint_gives_way_to_the_one_before_and_nothing_is_deleted(policy, tmp_path, finished, damage):
     folder, drive = (shutil.copytree(finished.run.path, tmp_path / name) for name in ("run", "drive"))
     DAMAGE[damage](folder / "checkpoints/actor/4")
+    shutil.rmtree(drive / "checkpoints/actor/4")
+    shutil.copytree(folder / "checkpoints/actor/4", drive / "checkpoints/actor/4")
     damaged, log = files_in(folder / "checkpoints/actor/4"), (folder / "rollouts.jsonl").read_bytes()
     trainer, said = trainer_for(policy, folder, backup_dir=drive), []
     assert trainer.train(warn=said.append).message == "Finished 4 steps."
-    assert "actor/4 is damaged. Step 2 is used instead." in said[0]
+    assert "actor/4 is damaged. Step 2 is used" in said[0]
     assert same(trainer.state, finished.state)
     assert (files_in(folder / "damaged/1/4"), (folder / "damaged/1/rollouts.jsonl").read_bytes()) == (damaged, log)
     assert files_in(drive / "checkpoints/actor/4") == files_in(folder / "checkpoints/actor/4")
+
+
+def test_a_whole_copy_in_the_backup_stands_in_for_it(policy, tmp_path, finished):
+    folder, drive = (shutil.copytree(finished.run.path, tmp_path / name) for name in ("run", "drive"))
+    DAMAGE["cut short"](folder / "checkpoints/actor/4")
+    trainer = trainer_for(policy, folder, backup_dir=drive)
+    assert trainer.train().message.startswith("Nothing new was trained")
+    assert same(checkpoints.load_adapters(trainer.run, policy.network, 4), finished.state.adapters)
+    assert ((folder / "damaged/1/4").exists(), (drive / "damaged").exists()) == (True, False)
 
 
 def test_reading_passes_over_damage_and_with_none_whole_nothing_moves(policy, tmp_path, finished):
