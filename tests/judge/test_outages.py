@@ -36,7 +36,7 @@ def test_an_outage_is_flagged_fails_fast_and_ends(server, sdk, name):
     server.requests.clear()
     assert all(result.outage for result in scorer.score(groups))
     assert 1 <= len(server.requests) <= 2
-    assert not any("candidates" in request["task"] for request in server.requests)
+    assert {request["task"]["question"] for request in server.requests} <= {"What is 1 + 1?"}
     server.fault = lambda: None
     assert scorer.score(groups[:4]) == scorer_for(server, sdk).score(groups[:4])
 
@@ -106,7 +106,7 @@ def test_a_judge_that_fails_half_of_its_calls_blames_nobody(server, sdk):
 
 def test_an_answer_left_unsettled_by_an_outage_is_not_scored_as_wrong(server):
     scorer = scorer_for(server, "gemini")
-    server.refuse = lambda task: None if "candidates" in task else DOWN
+    server.refuse = lambda task: None if "candidates" in task and task["question"] == UNSURE.question else DOWN
     assert scorer.score([UNSURE])[0].outage
     server.refuse = lambda task: gemini_reply('{"matches": {"a1": true}}') if "answers" in task else None
     assert scorer.score([UNSURE])[0].scores[0].facts.correct
