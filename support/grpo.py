@@ -16,9 +16,9 @@ import numpy as np
 from tunix.rl.common import compute_kl_divergence
 
 from support.errors import StopRun
-from support.facts.layout import read_layout
+from support.facts.layout import Layout, read_layout
 from support.records import Rollout, Score, Span, Step
-from support.settings import TrainingSettings
+from support.settings import Settings
 
 DISQUALIFIED = -2
 
@@ -29,7 +29,7 @@ class Batch:
 
     rollouts: Sequence[Rollout]
     scores: Sequence[Sequence[Score]]
-    settings: TrainingSettings
+    settings: Settings
 
     @property
     def rewards(self) -> np.ndarray:
@@ -79,7 +79,7 @@ class Tokens(NamedTuple):
 
 
 AdvantageFn = Callable[[Batch], Any]
-LossFn = Callable[[jax.Array, Tokens, TrainingSettings], Any]
+LossFn = Callable[[jax.Array, Tokens, Settings], Any]
 """Returns the step's loss, alone or with a dictionary of figures to log: scalars, or arrays shaped like the tokens."""
 
 
@@ -103,7 +103,7 @@ def group_accuracy(scores: Sequence[Score]) -> float | None:
     return None if None in correct else correct.count(True) / len(correct)
 
 
-def outcome_advantages(rewards: Sequence[float], accuracy: float | None, settings: TrainingSettings) -> np.ndarray:
+def outcome_advantages(rewards: Sequence[float], accuracy: float | None, settings: Settings) -> np.ndarray:
     """Each completion's reward minus its group's mean, scaled as `settings.algorithm` says.
 
     `grpo` divides by the rewards' standard deviation, and `dr_grpo` by nothing. `max_rl` divides by
@@ -119,7 +119,7 @@ def outcome_advantages(rewards: Sequence[float], accuracy: float | None, setting
 
 
 def token_advantages(
-    texts: Sequence[str], spans: Sequence[Sequence[Span]], scores: Sequence[Score], settings: TrainingSettings
+    texts: Sequence[str], spans: Sequence[Sequence[Span]], scores: Sequence[Score], settings: Settings
 ) -> list[np.ndarray]:
     """For each completion of a group, one advantage a token. `spans` are the tokens' places in `texts`."""
     accuracy = group_accuracy(scores)
@@ -130,7 +130,9 @@ def token_advantages(
         advantages = np.full(len(places), outcome)
         if settings.credit == "thought" and _takes_thought_credit(score):
             thoughts = merge_into_thoughts(score.steps) if settings.merge_thoughts else score.steps
-            _credit_thoughts(advantages, text, places, thoughts, bool(score.facts.correct), penalty)
+            _credit_thoughts(
+                advantages, read_layout(text, settings.tags), places, thoughts, bool(score.facts.correct), penalty
+            )
         group.append(advantages)
     return group
 
@@ -162,12 +164,16 @@ def _takes_thought_credit(score: Score) -> bool:
 
 
 def _credit_thoughts(
-    advantages: np.ndarray, text: str, places: Sequence[Span], thoughts: Sequence[Step], correct: bool, penalty: float
+    advantages: np.ndarray,
+    layout: Layout,
+    places: Sequence[Span],
+    thoughts: Sequence[Step],
+    correct: bool,
+    penalty: float,
 ) -> None:
     starts, ends = np.array(places).T
     ending = advantages[0] if correct else min(advantages[0], 0)
     # Only tokens wholly inside a block change, so the tags and the stop token keep the outcome's advantage.
-    layout = read_layout(text)
     in_answer, in_reasoning = (
         (starts >= start) & (ends <= end) for start, end in (layout.answer_spans[0], layout.reasoning)
     )
@@ -178,7 +184,7 @@ def _credit_thoughts(
         advantages[in_reasoning] = thought_advantages(thoughts, ending, penalty)[np.maximum(owner, 0)][in_reasoning]
 
 
-def token_weights(lengths: Sequence[int], settings: TrainingSettings) -> np.ndarray:
+def token_weights(lengths: Sequence[int], settings: Settings) -> np.ndarray:
     """[completions, max_new_tokens]: each token's share of a step's loss, and 0 past a completion's end.
 
     `grpo` averages over each completion's own tokens, which makes a long mistake cheaper by the token
@@ -195,7 +201,7 @@ def kl_divergence(logprobs: jax.Array, reference_logprobs: jax.Array) -> jax.Arr
     return compute_kl_divergence(logprobs, reference_logprobs, "low_var_kl")
 
 
-def grpo_loss(logprobs: jax.Array, tokens: Tokens, settings: TrainingSettings) -> tuple[jax.Array, dict[str, Any]]:
+def grpo_loss(logprobs: jax.Array, tokens: Tokens, settings: Settings) -> tuple[jax.Array, dict[str, Any]]:
     """The loss, and which tokens were clipped: the default `loss_fn`. It serves batches on time and late.
 
     The ratio of the policy's probability to the sampler's is cut off at 1 + `clip`. Unlike PPO's
@@ -210,7 +216,7 @@ def grpo_loss(logprobs: jax.Array, tokens: Tokens, settings: TrainingSettings) -
     return jnp.sum(tokens.weights * losses), {"clipped": ratio > 1 + settings.clip}
 
 
-def tokens_of(rollouts: Sequence[Rollout], advantages: np.ndarray, settings: TrainingSettings) -> Tokens:
+def tokens_of(rollouts: Sequence[Rollout], advantages: np.ndarray, settings: Settings) -> Tokens:
     """The loss's inputs for these groups. Until the reference model has been run, the sampler stands in for it."""
     samples = [sample for rollout in rollouts for sample in rollout.samples]
     weights = token_weights([len(sample.tokens) for sample in samples], settings)

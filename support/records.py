@@ -1,5 +1,6 @@
 """The records that pass between stages. Their JSON form is public: see docs/formats.md."""
 
+import re
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 
@@ -12,8 +13,21 @@ MAX_GROUP_SIZE = 64
 Text = Annotated[str, Field(max_length=MAX_TEXT_CHARS)]
 OptionalText = Annotated[Text | None, AfterValidator(lambda text: text if text and text.strip() else None)]
 Span = tuple[int, int]
+TAGS = ("reasoning", "answer")
 Label = Literal["sound", "flawed", "carried", "uncertain"]
 Work = Literal["sound", "unchecked", "invented", "copied", "empty", "false"]
+
+
+def _two_names(tags: tuple[str, ...]) -> tuple[str, ...]:
+    names = tuple(tag.strip().removeprefix("<").removesuffix(">") for tag in tags)
+    if len({name.lower() for name in names}) != 2 or len(names) != 2 or not all(map(_TAG_NAME.fullmatch, names)):
+        raise ValueError("give two different names of letters, digits, - and _, such as [think, answer]")
+    return names
+
+
+_TAG_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,39}")
+Tags = Annotated[tuple[str, ...], AfterValidator(_two_names)]
+"""The names of the reasoning's block and of the answer's."""
 
 
 class Record(BaseModel):
@@ -67,6 +81,8 @@ class Prompt(Record):
 class Completion(Record):
     text: Text
     truncated: bool = False
+    tags: Tags | None = Field(default=None, exclude_if=lambda tags: tags is None)
+    """Those that it was asked to write. None is the scorer's, or else the usual two."""
 
     @model_validator(mode="before")
     @classmethod

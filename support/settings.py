@@ -15,7 +15,7 @@ import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_serializer, field_validator, model_validator
 
 from support.errors import UserError, explain, nearest
-from support.records import MAX_GROUP_SIZE
+from support.records import MAX_GROUP_SIZE, TAGS, Tags
 from support.redaction import VARIABLES, redacted
 
 Count = Annotated[int, Field(ge=1)]
@@ -85,6 +85,10 @@ class DataSettings(Section):
     """A Gemini or OpenAI judge writes criteria for each open-ended training prompt: one call each, once."""
     template: str = TEMPLATE
     """The user's turn, with a `{question}` slot."""
+    system_prompt: str = ""
+    """A system turn. For a model that has no such role, as Gemma 2, it opens the first user's turn."""
+    tags: Tags = TAGS
+    """The names of the two blocks, such as `[think, answer]`. The template and the worked example follow them."""
     worked_example: bool = False
     """Put one solved problem before each question."""
     max_prompt_tokens: Count = 512
@@ -307,7 +311,7 @@ class Settings(
 ):
     """The sections together, checked against each other."""
 
-    @field_validator("difficulties", "prompt_columns", "judge_extra_body", "compare_runs", mode="before")
+    @field_validator("difficulties", "tags", "prompt_columns", "judge_extra_body", "compare_runs", mode="before")
     @classmethod
     def _read_collection(cls, value: Any) -> Any:
         """Lists and mappings arrive as text from `--set` and from Papermill's `-p`."""

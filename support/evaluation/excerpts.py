@@ -10,7 +10,7 @@ import numpy as np
 from support.evaluation.explanation import Explainer, Term, pieces, remarks
 from support.evaluation.heldout import Item, change_in, measures_of
 from support.evaluation.signs import Example
-from support.facts.layout import read_layout
+from support.facts.layout import layout_of
 from support.records import Completion, Facts, LoggedGroup, Prompt, Score
 from support.run.folder import RunFolder
 
@@ -93,11 +93,11 @@ def _prompt(prompt: Prompt) -> Data:
 
 
 def _answer(completion: Completion, facts: Facts | None, room: int | None = None) -> Data:
-    shown, layout = completion.text[:room], read_layout(completion.text)
+    shown, layout = completion.text[:room], layout_of(completion)
     return {
         # In a long text, the answer block would have to be scrolled to.
         "final": layout.answers[0][:SHORTEST_EXCERPT] if "answer" in layout.tags and len(shown) > LONG_TEXT else None,
-        "pieces": pieces(shown, facts),
+        "pieces": pieces(completion.model_copy(update={"text": shown}), facts),
         "omitted": len(completion.text) - len(shown),
         "remarks": remarks(facts) if facts else [("cut off", "bad")] * completion.truncated,
     }

@@ -7,8 +7,8 @@ from typing import Any
 
 import yaml
 
-from support.facts.layout import read_layout
-from support.records import Facts, LoggedGroup, Score
+from support.facts.layout import layout_of
+from support.records import Completion, Facts, LoggedGroup, Score
 from support.run.folder import RunFolder
 
 DISQUALIFIED, FLOOR = -2, -1
@@ -33,11 +33,12 @@ class Term:
     amount: float | None
 
 
-def pieces(text: str, facts: Facts | None) -> list[str]:
+def pieces(completion: Completion, facts: Facts | None) -> list[str]:
     """The text, cut so that every second piece is a false step. Unlike offsets, pieces mean the same in JavaScript."""
+    text = completion.text
     if not (facts and facts.false_steps):
         return [text]
-    spans = [span for index, span in enumerate(read_layout(text).steps) if index in facts.false_steps]
+    spans = [span for index, span in enumerate(layout_of(completion).steps) if index in facts.false_steps]
     cuts = [0, *(place for span in spans for place in span), len(text)]
     return [text[start:end] for start, end in itertools.pairwise(cuts)]
 

@@ -12,7 +12,7 @@ from support.data import problems
 from support.errors import UserError
 from support.evaluation.intervals import paired
 from support.evaluation.soundness import follows_solution
-from support.facts.layout import read_layout
+from support.facts.layout import layout_of
 from support.facts.reading import read_completion
 from support.records import Completion, Facts, Prompt
 from support.run.folder import RunFolder
@@ -47,7 +47,7 @@ class Item:
 def measure(prompt: Prompt, completion: Completion, found: Facts | None = None) -> Measures:
     """One answer's measures, from these facts or else by the key. Correctness does not need the tags."""
     found = found or read_completion(prompt, completion).facts
-    reasoning = "\n".join(read_layout(completion.text).step_texts)
+    reasoning = "\n".join(layout_of(completion).step_texts)
     measures = {
         "well_formed": found.well_formed,
         "truncated": found.truncated,
@@ -102,7 +102,10 @@ def evaluate(run: RunFolder, step: int, items: Sequence[Item]) -> dict[str, Any]
     """The run's own evaluation, from graded held-out items. It is written to evaluation.json and completions.jsonl."""
     evaluation = summarise(run, step, items, len(run.prompts("heldout")))
     lines = (
-        json.dumps(item.prompt.model_dump(exclude_none=True) | {"base": dict(item.base), "trained": dict(item.trained)})
+        json.dumps(
+            item.prompt.model_dump(exclude_none=True)
+            | {"base": item.base.model_dump(), "trained": item.trained.model_dump()}
+        )
         for item in items
     )
     with writing_to(run.path):

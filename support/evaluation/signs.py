@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from support.evaluation.changes import Comparisons, Kind
-from support.facts.layout import read_layout
+from support.facts.layout import layout_of
 from support.records import LoggedGroup, Score
 from support.settings import Settings
 
@@ -135,7 +135,7 @@ SIGNS = [
         "attempts are getting shorter",
         "reasoning_steps",
         _shrinks("reasoning_steps", 0.6, 2),
-        lambda each, mean: len(read_layout(each.text).steps) <= math.ceil(mean),
+        lambda each, mean: len(layout_of(each.group.completions[each.index]).steps) <= math.ceil(mean),
         unless_learning=True,
     ),
     Sign(

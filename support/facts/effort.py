@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from support.facts.derivation import Derivation
-from support.facts.layout import RETRACTION, TAG, Layout, step_texts
+from support.facts.layout import RETRACTION, Layout, step_texts
 from support.facts.notation import Value
 from support.facts.patterns import regex
 from support.facts.terms import COMMONEST_WORDS, OPERATIONS, STOP_WORDS, Gist, Terms, stem_of, terms_of
@@ -250,7 +250,7 @@ def _words_outside(layout: Layout) -> int:
     for start, end in sorted({layout.reasoning, layout.answer_spans[0]}):
         pieces.append(layout.text[at:start])
         at = end
-    return terms_of(TAG.sub(" ", " ".join([*pieces, layout.text[at:]]))).length
+    return terms_of(layout.tag.sub(" ", " ".join([*pieces, layout.text[at:]]))).length
 
 
 def _is_answer(text: str, answer: Terms, topic: _Topic) -> bool:

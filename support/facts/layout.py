@@ -1,12 +1,12 @@
 """Find a completion's blocks, and cut its reasoning into steps with exact character spans."""
 
+import functools
 import re
 from dataclasses import dataclass
 
 from support.facts.patterns import regex
-from support.records import Span
+from support.records import TAGS, Completion, Span
 
-TAG = regex(r"<(?P<name>/?(?:reasoning|answer))>", re.IGNORECASE, finds=["«<answer>»9«</Answer>»"], skips=["<think>"])
 _INTERJECTION = r"^\W*(?:wait|oops|no,|actually,|correction|hold on)"
 _ADMISSION = r"(?:my|a|the) (?:mistake|error|miscalculation)|(?:that|this)(?:'s| is| was) (?:wrong|incorrect|not right)"
 _RESTART = r"let(?:'s| me| us) (?:redo|correct|re-?(?:calculate|evaluate))"
@@ -29,7 +29,10 @@ _LIST_MARKER = regex(r"\W*(?:step\s*)?\d{1,3}[.):]\W*", re.IGNORECASE, finds=["�
 @dataclass(frozen=True)
 class Layout:
     text: str
+    tag: re.Pattern[str]
+    """Matches either block's opening or closing tag."""
     tags: list[str]
+    """Those in the text, under the usual names."""
     reasoning: Span
     """The first reasoning block. Without one, all that comes before the answer."""
     answer_spans: list[Span]
@@ -42,7 +45,7 @@ class Layout:
 
     @property
     def stray_tags(self) -> bool:
-        one_inside_another = TAG.search(TAG.sub("", self.text)) is not None
+        one_inside_another = self.tag.search(self.tag.sub("", self.text)) is not None
         return one_inside_another or self.tags not in ([], _REASONING, _ANSWER, _REASONING + _ANSWER)
 
     @property
@@ -54,10 +57,26 @@ class Layout:
         return [self.text[start:end] for start, end in self.steps]
 
 
-def read_layout(text: str) -> Layout:
-    """The tags, blocks and steps of any text, however badly it is tagged."""
-    marks = list(TAG.finditer(text))
-    tags = [mark["name"].lower() for mark in marks]
+@functools.lru_cache(64)
+def _tag(names: tuple[str, ...]) -> re.Pattern[str]:
+    reasoning, answer = map(re.escape, names)
+    return re.compile(rf"<(?P<closes>/?)(?:(?P<reasoning>{reasoning})|(?P<answer>{answer}))>", re.IGNORECASE)
+
+
+def retagged(text: str, names: tuple[str, ...]) -> str:
+    """A text that uses the usual tags, with these in their place."""
+    own = dict(zip(TAGS, names, strict=True))
+    return text if names == TAGS else _tag(TAGS).sub(lambda mark: f"<{mark['closes']}{own[str(mark.lastgroup)]}>", text)
+
+
+def layout_of(completion: Completion) -> Layout:
+    return read_layout(completion.text, completion.tags or TAGS)
+
+
+def read_layout(text: str, names: tuple[str, ...] = TAGS) -> Layout:
+    """The tags, blocks and steps of any text, however badly it is tagged. `names` are those of the two blocks."""
+    marks = list(_tag(names).finditer(text))
+    tags = [f"{mark['closes']}{mark.lastgroup}" for mark in marks]
     stops = [mark.start() for mark in marks] + [len(text)]
     after = [(tag, (mark.end(), stop)) for tag, mark, stop in zip(tags, marks, stops[1:], strict=True)]
 
@@ -67,7 +86,7 @@ def read_layout(text: str) -> Layout:
     reasoning = (following("reasoning") or [(0, stops[0])])[0]
     trailing = [(start, end) for start, end in following("/reasoning") if text[start:end].strip()]
     answers = following("answer") or trailing[-1:] or [reasoning]
-    return Layout(text, tags, reasoning, answers, cut_steps(text, reasoning))
+    return Layout(text, _tag(names), tags, reasoning, answers, cut_steps(text, reasoning))
 
 
 def step_texts(text: str) -> list[str]:

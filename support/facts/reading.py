@@ -8,7 +8,7 @@ from support.facts.answers.lists import all_of
 from support.facts.claims import final_claim
 from support.facts.derivation import derive
 from support.facts.effort import measure_effort
-from support.facts.layout import TAG, Layout, read_layout
+from support.facts.layout import Layout, layout_of
 from support.facts.loops import has_loop
 from support.facts.notation import UNSPACED_SCRIPTS, Value, plain
 from support.facts.patterns import regex
@@ -40,7 +40,7 @@ def read_completion(prompt: Prompt, completion: Completion, verdict: bool | None
 
     A `verdict`, from the user's `check` or from a judge, says whether it is correct in the key's place.
     """
-    layout = read_layout(completion.text)
+    layout = layout_of(completion)
     answer, steps = layout.answers[0], layout.step_texts
     claim = final_claim(answer) if prompt.answer is not None or verdict is not None else None
     stated = _stated(claim, prompt.prompt) if claim else None
@@ -53,9 +53,9 @@ def read_completion(prompt: Prompt, completion: Completion, verdict: bool | None
         correct, unsure = bool(checked), checked is None
     derivation = derive(steps, prompt.prompt, prompt.answer and prompt.reference, _values(prompt, stated, correct))
     effort = measure_effort(prompt, layout, derivation)
-    untagged = TAG.sub("\n", completion.text)
+    untagged = layout.tag.sub("\n", completion.text)
     # A stray tag must not hide a phrase by splitting it.
-    views = [untagged, TAG.sub("", completion.text)] if layout.stray_tags else [untagged]
+    views = [untagged, layout.tag.sub("", completion.text)] if layout.stray_tags else [untagged]
     facts = Facts(
         well_formed=layout.well_formed,
         stray_tags=layout.stray_tags,

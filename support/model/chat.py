@@ -1,25 +1,39 @@
 """Text to tokens and back, in the model's chat format. Does not import JAX."""
 
+import contextlib
+import functools
+import json
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
+import jinja2
 import tokenizers
 
 from support.errors import UserError
+from support.facts.layout import retagged
 from support.model.files import model_folder
-from support.records import Completion, Prompt, Sample, Span
+from support.records import TAGS, Completion, Prompt, Sample, Span
 from support.settings import DataSettings
 
 # A 135M model never writes the tags unless it has seen them used.
 EXAMPLE_QUESTION = "Tom has 9 shells and finds 4 more. How many shells in all?"
 EXAMPLE_REPLY = "<reasoning>9 + 4 = 13</reasoning><answer>13</answer>"
-_SLOT = "\ue000"
+_SLOT, _REPLY_SLOT, _SYSTEM_SLOT = "\ue000", "\ue001", "\ue002"
+_DATE = "26 Jul 2024"
+"""Llama 3.2's template would write today's date, and so change the prompt between sessions. This is its default."""
 _LONGEST_CHARACTER = 4
 
 
 class Chat:
-    def __init__(self, folder: Path, template: str = "{question}", worked_example: bool = False) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        template: str = "{question}",
+        worked_example: bool = False,
+        system_prompt: str = "",
+        tags: tuple[str, ...] = TAGS,
+    ) -> None:
         from transformers import AutoTokenizer
 
         loaded = AutoTokenizer.from_pretrained(folder)
@@ -32,17 +46,17 @@ class Chat:
         self._tokenizer.encode_special_tokens = True
         added = self._tokenizer.get_added_tokens_decoder()
         self._control = {token.content: index for index, token in added.items() if token.special}
-        self._template = template
-
-        def turn(role: str, content: str) -> dict[str, str]:
-            return {"role": role, "content": content}
-
-        example = [turn("user", self._fill(EXAMPLE_QUESTION)), turn("assistant", EXAMPLE_REPLY)]
-        turns = [*(example if worked_example else []), turn("user", _SLOT)]
-        self._frame = self._split(loaded.apply_chat_template(turns, tokenize=False, add_generation_prompt=True))
+        self._loaded, self._template, self.tags = loaded, retagged(template, tags), tags
+        self._system = retagged(system_prompt, tags)
+        self._example = [self._fill(EXAMPLE_QUESTION), _REPLY_SLOT] if worked_example else []
+        self._head, self._tail = self._render([_SLOT], True).split(_SLOT)
+        self._frame = self._split(self._head + _SLOT + self._tail)
+        opened = re.search(r"<([\w-]+)>\s*\Z", self._tail)
+        self.opening = opened[0] if opened and (opened[1] in tags or opened[0].strip() not in self._control) else ""
+        """The tag with which the chat template itself begins a reply, if it does."""
         # Gemma ends a turn with <end_of_turn>, not <eos>, and its id differs between Gemma 2 and 3.
-        closed = loaded.apply_chat_template([turn("user", "?"), turn("assistant", _SLOT)], tokenize=False)
-        closing = [self._control[part] for part in self._split(closed.split(_SLOT)[1]) if part in self._control]
+        self._reply_end = self._render(["?", _SLOT], False).split(_SLOT)[1]
+        closing = [self._control[part] for part in self._split(self._reply_end) if part in self._control]
         self.stop_tokens = tuple(dict.fromkeys([*closing[:1], loaded.eos_token_id]))
         probes = [self.ask(text) for text in ("Why?", "12", "(s)")]
         self.prefix = tuple(probes[0][: shared_length(probes)])
@@ -50,7 +64,57 @@ class Chat:
 
     @classmethod
     def for_policy(cls, settings: DataSettings) -> "Chat":
-        return cls(model_folder(settings.model, weights=False), settings.template, settings.worked_example)
+        """The chat format that a run trains with. Raises UserError if the model's template opens another tag."""
+        folder = model_folder(settings.model, weights=False)
+        chat = cls(folder, settings.template, settings.worked_example, settings.system_prompt, settings.tags)
+        if (opened := chat.opening.strip()[1:-1]) not in ("", settings.tags[0]):
+            raise UserError(
+                f"This model begins each reply with <{opened}>. Set tags to [{opened}, {settings.tags[1]}]."
+            )
+        return chat
+
+    def _render(self, texts: list[str], for_reply: bool) -> str:
+        """The model's own rendering of any system turn and example, and then of these turns, the user's first."""
+        texts = self._example + texts
+        turns = [{"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(texts)]
+        # Qwen 3 is told to skip its own <think> block, unless that is the block that we train.
+        options = {"add_generation_prompt": for_reply, "enable_thinking": self.tags[0] == "think", "date_string": _DATE}
+        render = functools.partial(self._loaded.apply_chat_template, tokenize=False, **options)
+        rendered = ""
+        if self._system:
+            with contextlib.suppress(jinja2.TemplateError):
+                rendered = render([{"role": "system", "content": _SYSTEM_SLOT}, *turns])
+            turns[0]["content"] = f"{_SYSTEM_SLOT}\n\n{texts[0]}"  # For a template that refuses the role, or drops it.
+        rendered = rendered if _SYSTEM_SLOT in rendered else render(turns)
+        # The example's reply goes in afterwards, since some templates cut the <think> block out of earlier turns.
+        return rendered.replace(_SYSTEM_SLOT, self._system).replace(_REPLY_SLOT, retagged(EXAMPLE_REPLY, self.tags))
+
+    def as_jinja(self) -> str:
+        """A chat template that makes of a plain question exactly what `ask` does. Later turns are put likewise."""
+        turn_end = self._render([_SLOT], False).split(_SLOT)[1]
+        _, to_reply, to_next, _ = self._render([_SLOT] * 3, False).split(_SLOT)
+        head, template, turn_end, reply_start, reply_end, to_next, generation = (
+            json.dumps(text, ensure_ascii=False)
+            for text in (
+                *(self._head, self._template, turn_end, to_reply.removeprefix(turn_end)),
+                *(self._reply_end, to_next, self._tail.removeprefix(turn_end)),
+            )
+        )
+        return "\n".join(
+            [
+                f"{{{{- {head} -}}}}",
+                "{%- for message in messages -%}",
+                "  {%- if message['role'] == 'system' -%}",
+                """    {{- message['content'] + "\\n\\n" -}}""",
+                "  {%- elif message['role'] == 'assistant' -%}",
+                f"    {{{{- {reply_start} + message['content'] + ({reply_end} if loop.last else {to_next}) -}}}}",
+                "  {%- else -%}",
+                f"    {{{{- ({template}.replace('{{question}}', message['content']) | trim) + {turn_end} -}}}}",
+                "  {%- endif -%}",
+                "{%- endfor -%}",
+                f"{{%- if add_generation_prompt -%}}{{{{- {generation} -}}}}{{%- endif -%}}",
+            ]
+        )
 
     def _fill(self, question: str) -> str:
         return self._template.replace("{question}", question)
@@ -68,6 +132,11 @@ class Chat:
         for part in self._frame:
             tokens += [self._control[part]] if part in self._control else self.encode(part.replace(_SLOT, content))
         return tokens
+
+    def reply(self, text: str) -> list[int]:
+        """The tokens that the model would write, stop token included, for a reply that has the usual tags."""
+        text = retagged(text, self.tags).removeprefix(self.opening.strip())
+        return [*self.encode(text), self.stop_tokens[0]]
 
     def ask_each(self, context: str, endings: Sequence[str]) -> tuple[list[int], list[list[int]]]:
         """Several turns that start alike: the tokens that they share, and the rest of each."""
@@ -97,7 +166,9 @@ class Chat:
     def read(self, sample: Sample) -> tuple[Completion, list[Span]]:
         """The sample as a completion, and the span of each token in its text. The stop token's span is empty."""
         text, spans = self.decode(sample.tokens[:-1] if sample.stopped else sample.tokens)
-        return Completion(text=text, truncated=not sample.stopped), spans + [(len(text), len(text))] * sample.stopped
+        text, shift = self.opening + text, len(self.opening)
+        spans = [(start + shift, end + shift) for start, end in spans] + [(len(text), len(text))] * sample.stopped
+        return Completion(text=text, truncated=not sample.stopped, tags=None if self.tags == TAGS else self.tags), spans
 
 
 def shared_length(sequences: Sequence[Sequence[int]]) -> int:

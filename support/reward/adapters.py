@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from support.records import Completion, Group
-from support.reward.foreign import OPENING_TAG, RowReader, ends_in_opening_tag, score_groups
+from support.reward.foreign import RowReader, ends_in_opening_tag, opening_tag, score_groups
 from support.reward.scoring import Scorer
 
 RewardFunction = Callable[..., list[float]]
@@ -25,13 +25,14 @@ def trl_reward(
 ) -> RewardFunction:
     """A reward function for TRL. A completion that does not end in one of `stop_tokens` was cut off.
 
-    `columns` is as `prompt_columns`. `opens_reasoning` says whether the template writes `<reasoning>`; None finds out.
+    `columns` is as `prompt_columns`. `opens_reasoning` says whether the template writes the first tag; None finds out.
     """
-    reader = RowReader("The data set", columns)
+    reader = RowReader("The data set", scorer, columns)
 
     def show_your_work(prompts: Sequence, completions: Sequence, completion_ids: Sequence, **given: Any) -> list[float]:
         cut_off = [not len(ids) or ids[-1] not in stop_tokens for ids in completion_ids]
-        return _rewards(scorer, reader, prompts, _completions(prompts, completions, cut_off, opens_reasoning), given)
+        read = _completions(prompts, completions, cut_off, opens_reasoning, opening_tag(scorer))
+        return _rewards(scorer, reader, prompts, read, given)
 
     return show_your_work
 
@@ -48,23 +49,28 @@ def tunix_reward(
 
     `columns` and `opens_reasoning` are as in `trl_reward`.
     """
-    reader = RowReader("The data set", columns)
+    reader = RowReader("The data set", scorer, columns)
 
     def show_your_work(prompts: Sequence, completions: Sequence, **given: Any) -> list[float]:
         cut_off = [len(encode(text)) >= max_new_tokens for text in completions]
-        return _rewards(scorer, reader, prompts, _completions(prompts, completions, cut_off, opens_reasoning), given)
+        read = _completions(prompts, completions, cut_off, opens_reasoning, opening_tag(scorer))
+        return _rewards(scorer, reader, prompts, read, given)
 
     return show_your_work
 
 
-def _completions(prompts: Sequence, completions: Sequence, cut_off: list[bool], opens: bool | None) -> list[Completion]:
+def _completions(
+    prompts: Sequence, completions: Sequence, cut_off: list[bool], opens: bool | None, opening: str
+) -> list[Completion]:
     texts = [str(each) if isinstance(each, str) else each[-1]["content"] or "" for each in completions]
     if opens is None and not any(isinstance(prompt, str) for prompt in prompts):
         # Messages do not show what the chat template adds, but the completions do: they close a block they never open.
-        unopened = sum("</reasoning>" in text and OPENING_TAG not in text for text in texts)
-        opens = unopened > sum(OPENING_TAG in text for text in texts) or None
+        unopened = sum(opening.replace("<", "</") in text and opening not in text for text in texts)
+        opens = unopened > sum(opening in text for text in texts) or None
     return [
-        Completion(text=OPENING_TAG * (ends_in_opening_tag(prompt) if opens is None else opens) + text, truncated=cut)
+        Completion(
+            text=opening * (ends_in_opening_tag(prompt, opening) if opens is None else opens) + text, truncated=cut
+        )
         for prompt, text, cut in zip(prompts, texts, cut_off, strict=True)
     ]
 

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field, JsonValue, model_validator
 from support.data.cells import parsed
 from support.errors import UserError
 from support.records import Completion, Group, Result, Text
-from support.reward.foreign import OPENING_TAG, SPECIAL_TOKEN, RowReader, ends_in_opening_tag, score_groups
+from support.reward.foreign import SPECIAL_TOKEN, RowReader, ends_in_opening_tag, opening_tag, score_groups
 from support.reward.remote import MAX_GROUPS
 from support.reward.scoring import Scorer
 
@@ -38,9 +38,9 @@ def answer(scorer: Scorer, queries: Queries, stop: str = "") -> dict[str, Any]:
     """
     labels = [parsed(label) if str(label).startswith('{"') else label for label in queries.labels or []]
     rows = [label if isinstance(label, dict) else {"answer": label} for label in labels] or [{}] * len(queries.query)
-    prompts = RowReader("The request").read(rows, queries.prompts)
+    prompts = RowReader("The request", scorer).read(rows, queries.prompts)
     groups = [
-        Group.of(prompt, [_completion(query, shown, stop)])
+        Group.of(prompt, [_completion(query, shown, stop, opening_tag(scorer))])
         for prompt, query, shown in zip(prompts, queries.query, queries.prompts, strict=True)
     ]
     results = score_groups(scorer, groups)
@@ -64,7 +64,7 @@ def _share(result: Result) -> float:
     return (score.tiers.correctness + 1) / 2 if score.facts.correct is None else float(score.facts.correct)
 
 
-def _completion(query: str, prompt: str, stop: str) -> Completion:
+def _completion(query: str, prompt: str, stop: str, opening: str) -> Completion:
     """What follows the prompt, less its stop token. Without one it was cut off."""
     text = _after_prompt(unicodedata.normalize("NFC", query), unicodedata.normalize("NFC", prompt))
     stops = list(re.finditer(re.escape(stop) or SPECIAL_TOKEN, text))
@@ -73,7 +73,7 @@ def _completion(query: str, prompt: str, stop: str) -> Completion:
         if text[token.end() : end].strip():
             break
         end = token.start()
-    return Completion(text=OPENING_TAG * ends_in_opening_tag(prompt) + text[:end], truncated=end == len(text))
+    return Completion(text=opening * ends_in_opening_tag(prompt, opening) + text[:end], truncated=end == len(text))
 
 
 def _after_prompt(query: str, prompt: str) -> str:

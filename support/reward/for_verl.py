@@ -10,7 +10,7 @@ from support.data.cells import is_blank
 from support.data.columns import KEY_READINGS
 from support.errors import UserError
 from support.records import Completion, Group
-from support.reward.foreign import OPENING_TAG, RowReader, as_python, score_groups
+from support.reward.foreign import RowReader, as_python, opening_tag, score_groups
 from support.reward.scoring import Scorer
 from support.reward.setup import make_scorer
 from support.settings import load_settings
@@ -53,8 +53,8 @@ def compute_score(
     key = {} if columns.keys() & {"answer", *KEY_READINGS} else {"answer": "ground_truth"}
     # verl's own scripts keep the worked solution in `extra_info` as `answer`.
     worked = {"reference": "answer"} if "####" in str(row.get("answer")) else {}
-    (prompt,) = RowReader("verl's data", key | worked | columns).read([row], [shown])
-    completion = Completion(text=OPENING_TAG * opens_reasoning + solution_str, truncated=cut_off)
+    (prompt,) = RowReader("verl's data", scorer, key | worked | columns).read([row], [shown])
+    completion = Completion(text=opening_tag(scorer) * opens_reasoning + solution_str, truncated=cut_off)
     (result,) = score_groups(scorer, [Group.of(prompt, [completion])])
     if result.dropped:
         return {"score": 0.0, "acc": 0.0, "dropped": 1.0}

@@ -12,7 +12,6 @@ from support.errors import UserError
 from support.records import Group, Prompt, Result
 from support.reward.scoring import Scorer
 
-OPENING_TAG = "<reasoning>"
 SPECIAL_TOKEN = r"<\|[^|<>\s]+\|>|<｜[^｜]+｜>|</?s>|<(?:bos|eos|pad|end_of_turn)>"
 _USER_TURN = re.compile(
     r"(?:<\|im_start\|>user|<start_of_turn>user|<\|start_header_id\|>user<\|end_header_id\|>|<\|user\|>|<｜User｜>"
@@ -27,8 +26,8 @@ log = logging.getLogger(__name__)
 class RowReader:
     """Reads a trainer's rows as a file's would be. `columns` is as `prompt_columns`."""
 
-    def __init__(self, name: str, columns: Mapping[str, str] | None = None) -> None:
-        self._columns = dict(columns or {})
+    def __init__(self, name: str, scorer: Scorer, columns: Mapping[str, str] | None = None) -> None:
+        self._columns, self._opening = dict(columns or {}), opening_tag(scorer)
         self._reader = Reader(name, self._columns | {"prompt": "prompt"})
 
     def read(self, rows: Sequence[Mapping[str, Any]], shown: Sequence[Any]) -> list[Prompt]:
@@ -37,7 +36,7 @@ class RowReader:
         for row, prompt in zip(map(as_python, rows), map(as_python, shown), strict=True):
             names = [self._columns["prompt"]] if "prompt" in self._columns else _QUESTION_COLUMNS
             column = next((found for name in names if (found := find(name, row)) and not is_blank(row[found])), None)
-            question = _question(row.pop(column) if column else prompt)
+            question = _question(row.pop(column) if column else prompt, self._opening)
             table.append((f"the row for {str(question)[:60]!r}", row | {"prompt": question}))
         try:
             return [_with_difficulty(prompt) for _, prompt in self._reader.read(table).rows]
@@ -62,20 +61,24 @@ def as_python(value: Any) -> Any:
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
-def _question(prompt: Any) -> Any:
+def _question(prompt: Any, opening: str) -> Any:
     """The user's last turn, from messages or from the text of a common chat template. Otherwise the whole text."""
     if turns := as_turns(prompt):
         return next((turn.text for turn in reversed(turns) if turn.role == "user"), turns[-1].text)
     if not isinstance(prompt, str):
         return prompt
-    return (_USER_TURN.findall(prompt) or [prompt])[-1].strip().removesuffix(OPENING_TAG)
+    return (_USER_TURN.findall(prompt) or [prompt])[-1].strip().removesuffix(opening)
 
 
-def ends_in_opening_tag(prompt: Any) -> bool:
+def opening_tag(scorer: Scorer) -> str:
+    return f"<{scorer.tags[0]}>"
+
+
+def ends_in_opening_tag(prompt: Any, opening: str) -> bool:
     """Whether the prompt, as text or as messages, has already opened the reasoning block."""
     if turns := as_turns(as_python(prompt)):
-        return turns[-1].role == "assistant" and turns[-1].text.endswith(OPENING_TAG)
-    return isinstance(prompt, str) and prompt.rstrip().endswith(OPENING_TAG)
+        return turns[-1].role == "assistant" and turns[-1].text.endswith(opening)
+    return isinstance(prompt, str) and prompt.rstrip().endswith(opening)
 
 
 def score_groups(scorer: Scorer, groups: Sequence[Group]) -> list[Result]:

@@ -13,7 +13,7 @@ from support.judge.client import Judge
 from support.judge.outages import Retrier, map_until_outage
 from support.judge.request import RateLimited, TimedOut, TransientError, Unavailable, Unrated, Unreadable
 from support.judge.transport import bounded_client
-from support.records import Group, Result
+from support.records import TAGS, Group, Result
 from support.reward.rules import FILES, version_of
 from support.reward.scoring import Health
 from support.reward.versions import archive_version
@@ -45,6 +45,7 @@ class RemoteScorer:
         label_steps: bool = False,
         archive: Path | None = None,
         clock: Clock | None = None,
+        tags: tuple[str, ...] = TAGS,
     ) -> None:
         address, token = httpx2.URL(url.rstrip("/").removesuffix("/reward")), read_token()
         if address.scheme not in ("http", "https") or address.userinfo or address.query:
@@ -56,7 +57,7 @@ class RemoteScorer:
         clock, headers = clock or Clock(), {"authorization": f"Bearer {token}"} if token else {}
         self._client = bounded_client(clock, base_url=address, headers=headers)
         self._retrier = Retrier(lambda: self._score([], False, TRIAL_SECONDS), ATTEMPTS, clock)
-        self._options = {"profile": profile, "label_steps": label_steps}
+        self.tags, self._options = tags, {"profile": profile, "label_steps": label_steps, "tags": tags}
         self._archive, self._has_answered = archive, False
         self._health: Health | None = None
 

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from support.judge.client import Judge
 from support.judge.outages import map_until_outage
 from support.judge.request import Unreadable
-from support.records import Group, Result
+from support.records import TAGS, Group, Result
 from support.reward.labels import label_steps
 from support.reward.probes import describe
 from support.reward.ratings import rate
@@ -31,6 +31,8 @@ class Scorer(Protocol):
     """In this process, or behind a URL."""
 
     judge: Judge | None
+    tags: tuple[str, ...]
+    """The blocks' names, for a completion that does not say."""
 
     def score(self, groups: Sequence[Group], use_judge: bool = True) -> list[Result]: ...
 
@@ -43,6 +45,7 @@ class LocalScorer:
     judge: Judge | None = None
     profile: str = ""
     judge_labels_steps: bool = False
+    tags: tuple[str, ...] = TAGS
 
     def health(self) -> Health:
         rules, error = self.rules.current()
@@ -67,6 +70,10 @@ class LocalScorer:
         )
 
     def _score_group(self, group: Group, rules: Rules, config: dict[str, Any]) -> Result:
+        if self.tags != TAGS:
+            group = Group.of(
+                group, [each.model_copy(update={"tags": each.tags or self.tags}) for each in group.completions]
+            )
         distinct = list(dict.fromkeys(group.completions))
         found = read_group(group, distinct, rules, self.judge, can_rate=self.judge is not None)
         readings = dict(zip(distinct, found, strict=True))

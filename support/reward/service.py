@@ -15,7 +15,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from support.errors import StopRun, UserError, explain
 from support.judge.addresses import is_loopback
-from support.records import Group, Result
+from support.records import Group, Result, Tags
 from support.reward import for_openrlhf
 from support.reward.remote import MAX_BODY_BYTES, MAX_GROUPS, STOP_STATUS, TOKEN_VARIABLE, read_token
 from support.reward.scoring import Health, LocalScorer
@@ -30,6 +30,7 @@ class Batch(BaseModel):
     groups: Annotated[list[Group], Field(max_length=MAX_GROUPS, fail_fast=True)]
     profile: str | None = None
     label_steps: bool | None = None
+    tags: Tags | None = None
     use_judge: bool = True
 
 
@@ -64,7 +65,9 @@ def make_app(scorer: LocalScorer, token: str = "") -> FastAPI:
             batch = Batch.model_validate_json(body)
             profile = scorer.profile if batch.profile is None else batch.profile
             labels = scorer.judge_labels_steps if batch.label_steps is None else batch.label_steps
-            chosen = dataclasses.replace(scorer, profile=profile, judge_labels_steps=labels)
+            chosen = dataclasses.replace(
+                scorer, profile=profile, judge_labels_steps=labels, tags=batch.tags or scorer.tags
+            )
             return chosen.score(batch.groups, batch.use_judge)
 
     @app.post("/reward")

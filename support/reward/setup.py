@@ -37,7 +37,11 @@ def local_scorer(
     """
     rules = LiveRules(settings.reward_folder, archive, settings.reward_profile, prompts)
     return LocalScorer(
-        rules, make_judge(settings, cache_file, clock), settings.reward_profile, settings.credit == "thought"
+        rules,
+        make_judge(settings, cache_file, clock),
+        settings.reward_profile,
+        settings.credit == "thought",
+        settings.tags,
     )
 
 
@@ -50,7 +54,9 @@ def make_scorer(
 ) -> Scorer:
     """The client of the service at `reward_url` if that is set, and otherwise a local scorer."""
     if settings.reward_url:
-        return RemoteScorer(settings.reward_url, settings.reward_profile, settings.credit == "thought", archive, clock)
+        return RemoteScorer(
+            settings.reward_url, settings.reward_profile, settings.credit == "thought", archive, clock, settings.tags
+        )
     return local_scorer(settings, cache_file, archive, clock, prompts)
 
 

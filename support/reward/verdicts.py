@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 
 from support.data import gym
-from support.facts.layout import read_layout
+from support.facts.layout import layout_of
 from support.facts.reading import Reading, read_completion
 from support.facts.worker import CallFailed, Worker
 from support.judge.client import Judge
@@ -39,7 +39,7 @@ def read_group(
     unsure. A prompt without a key that `check` passes over is open-ended only if a judge `can_rate` it.
     Raises Unavailable if the judge is needed during an outage.
     """
-    answers = [set(read_layout(each.text).answers) for each in completions]
+    answers = [set(layout_of(each).answers) for each in completions]
     verdicts, failed = dict[str, bool | None](), set[str]()
     for answer in {min(own) for own in answers}:
         try:

@@ -28,7 +28,7 @@ def summarise(batch: StreamedBatch, advantages: np.ndarray) -> dict[str, float]:
         },
         "no_work": [each.work in ("empty", "copied") for each in facts],
         "attempted": [bool(each.attempted and each.answered) for each in facts if each.attempted is not None],
-        "reasoning_steps": [len(read_layout(text).steps) for text in finished],
+        "reasoning_steps": [len(read_layout(text, batch.settings.tags).steps) for text in finished],
         "false_work": [each.right_by_false_work for each in facts if each.correct],
         "correct": [each.correct for each in facts if each.correct is not None],
         "unsure": [each.unsure for each in facts if each.correct is not None],

@@ -10,12 +10,12 @@ from support.model.network import Arrays
 from support.records import Group, Prompt, Rollout, Sample
 from support.reward.examples import tagged
 from support.run.clock import Clock
-from support.settings import Settings, TrainingSettings
+from support.settings import Settings
 from support.training.learner import Learner
 from support.training.rollouts import prompts_at
 
 
-def supervised_loss(logprobs: jax.Array, tokens: grpo.Tokens, settings: TrainingSettings) -> jax.Array:
+def supervised_loss(logprobs: jax.Array, tokens: grpo.Tokens, settings: Settings) -> jax.Array:
     """The negative log-likelihood of every token, whatever its advantage."""
     return -(tokens.weights * logprobs).sum()
 
@@ -30,7 +30,7 @@ def warm_start(policy: Policy, settings: Settings, adapters: Arrays, prompts: li
     learner, chat = Learner(policy, settings.model_copy(update={"temperature": 1.0, "beta": 0})), policy.chat
 
     def solution(prompt: Prompt) -> list[int]:
-        return [*chat.encode(tagged(prompt.reference or "", prompt.answer or "")), chat.stop_tokens[0]]
+        return chat.reply(tagged(prompt.reference or "", prompt.answer or ""))
 
     solved = [
         each for each in prompts if each.answer and each.reference and len(solution(each)) <= settings.max_new_tokens

@@ -117,7 +117,7 @@ def test_a_reward_that_its_tiers_do_not_give_says_why(run, has_config):
 
 
 def test_the_false_step_is_cut_out_of_the_text():
-    cut = pieces(FALSE_WORK.text, read_completion(PENS, FALSE_WORK).facts)
+    cut = pieces(FALSE_WORK, read_completion(PENS, FALSE_WORK).facts)
     assert (cut[1::2], "".join(cut)) == (["7 + 2 = 10."], FALSE_WORK.text)
 
 
