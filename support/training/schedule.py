@@ -61,17 +61,25 @@ class Schedule:
         past = [row for row in run.metrics() if row["step"] <= step][-TIMED_STEPS:]
         self._call_dollars = past[-1].get("call_dollars", 0) if past else 0
         a_step = statistics.median(row["seconds"] for row in past) if past else 0
-        self.plan = self._fit(step, max(self._steps_in_time(a_step), 1))
+        self.plan = self._fit(step, max(self.steps_in_time(a_step), 1))
 
     def after_step(self, step: int, metrics: dict[str, Any]) -> None:
         """Plan anew, given this step's line of metrics.jsonl."""
         self._seconds.append(metrics["seconds"])
         self._call_dollars = metrics.get("call_dollars", 0)
-        self.plan = self._fit(step, self._steps_in_time(statistics.median_low(self._seconds)))
+        self.plan = self._fit(step, self.steps_in_time(statistics.median_low(self._seconds)))
 
-    def _steps_in_time(self, step_seconds: float) -> float:
-        with_looks = step_seconds + self.look_seconds * self._looks_a_step
-        return (self._clock.left() + self._later_seconds) / (MARGIN * max(with_looks, 1e-3))
+    def with_looks(self, step_seconds: float) -> float:
+        """A step's time, with its share of the looks at the validation prompts."""
+        return step_seconds + self.look_seconds * self._looks_a_step
+
+    def steps_in_time(self, step_seconds: float) -> float:
+        """How many more steps of this length the time left allows."""
+        return (self._clock.left() + self._later_seconds) / (MARGIN * max(self.with_looks(step_seconds), 1e-3))
+
+    def dollars(self, steps: int) -> float:
+        """What the judge would cost for this many more steps, their looks and the evaluation."""
+        return self._call_dollars * (steps * self._calls_a_step + self._calls_at_the_end)
 
     def _steps_in_budget(self) -> float:
         if not (self._judge and self._call_dollars and any(self._judge.backend.prices)):
