@@ -14,7 +14,8 @@ from benchmarks.harness import scratch_run, trainer_for
 from support.model import tiny
 from support.model.cache_folder import cache_folder
 from support.model.loading import load_policy
-from support.training.memory import GIB, PUBLISHED, memory_budget
+from support.model.published import PUBLISHED
+from support.training.memory import GIB, memory_budget
 
 CONFIG = PUBLISHED["gemma-2-2b"]
 STEPS = 6

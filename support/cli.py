@@ -83,11 +83,14 @@ def settings(profile: Profile = "laptop", sets: Sets = None, out: Out = None) ->
     from support.run.choices import choose
 
     options = _run_options(profile, sets, out)
-    choices = choose(*options, size=False)
-    try:
-        choices = choose(*options)
-    except UserError as error:  # The launcher asks before it has the secrets that a tokenizer may need.
-        print(f"The token limits could not be sized to prompts_file. {error}", file=sys.stderr)
+    with contextlib.redirect_stdout(sys.stderr):  # What kagglehub says must not land in the JSON.
+        try:
+            choices = choose(*options)
+        except UserError as error:  # The launcher asks before it has the secrets that a tokenizer may need.
+            choices = choose(*options, size=False)
+            print(f"The token limits could not be sized to prompts_file. {error}")
+        for note in choices.unchecked:
+            print(note)
     print(choices.settings.model_dump_json(indent=1))
 
 

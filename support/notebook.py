@@ -13,7 +13,7 @@ from support.errors import UserError
 from support.evaluation.plots import STYLE
 from support.redaction import VARIABLES, redacted, secrets_in
 from support.run.cells import StaleCellGuard
-from support.run.choices import SIZED, Choices, choose
+from support.run.choices import SIZED, SUITED, Choices, choose
 from support.run.folder import RunFolder
 from support.run.hosts import load_secrets
 from support.run.manifest import read_manifest
@@ -47,8 +47,11 @@ def begin(namespace: dict[str, Any], notebook: str = "", edition: int = 1) -> Ru
         *_left_behind(choices, namespace),
         sep="\n",
     )
-    if sized := choices.set_by.get(SIZED):
-        print("Sized to those prompts:", ", ".join(f"{name} = {value}" for name, value in sized.items()))
+    for source, lead in ((SUITED, "Suited to the model's heads:"), (SIZED, "Sized to those prompts:")):
+        if values := choices.set_by.get(source):
+            print(lead, ", ".join(f"{name} = {value}" for name, value in values.items()))
+    for note in choices.unchecked:
+        print(note)
     for name, variable in VARIABLES.items():
         if variable and any(secrets_in({name: given.get(name)})):
             print(f"This notebook's own file will hold the secret in {name}. Write *** there, and set {variable}.")

@@ -4,6 +4,7 @@ Heads come before tokens, in the cache too, so that nothing large is transposed.
 compared with keys far ahead of it, which the mask would hide anyway.
 """
 
+import functools
 import itertools
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -41,12 +42,24 @@ def pick(array: jax.Array, indices: jax.Array) -> jax.Array:
     return jax.vmap(lambda own, at: own[at])(array, indices)
 
 
+@functools.partial(jax.jit, static_argnums=1)
+def within_window(mask: jax.Array, window: int) -> jax.Array:
+    """The mask [rows, query, key] with only the last `window` keys that each query sees.
+
+    A query sees just its own past, in order, in a packed row and in the cache alike. So counting
+    what it sees gives the distance in positions, however far apart the keys are stored.
+    """
+    return mask & (jax.lax.cumsum(mask.astype(jnp.int32), axis=2, reverse=True) <= window)
+
+
 @dataclass
 class Attention:
     """The attention function for one call of one layer. Afterwards, `cache` holds that call's tokens too."""
 
     cache: LayerCache | None
     lanes: Lanes | None = None
+    gain: float = 1.0
+    """Multiplies the layer's own scale. Tunix's Gemmas do not read `query_pre_attn_scalar`."""
 
     def __call__(
         self,
@@ -69,7 +82,7 @@ class Attention:
                 pick(x, lanes.lane_of).reshape(*attn_mask.shape[:2], *x.shape[2:]) for x in (query, keys, values)
             )
         rows, tokens, _heads, size = query.shape
-        grouped = jnp.moveaxis((query * scale).reshape(rows, tokens, keys.shape[2], -1, size), 1, 3)
+        grouped = jnp.moveaxis((query * (scale * self.gain)).reshape(rows, tokens, keys.shape[2], -1, size), 1, 3)
         keys, values = keys.swapaxes(1, 2), values.swapaxes(1, 2)
         if self.cache:
             slot = self.cache.next_slot

@@ -17,6 +17,7 @@ from support.run.storage import write_whole
 from support.settings import Settings
 
 _RENAMED = {"q_einsum": ["q_proj"], "kv_einsum": ["k_proj", "v_proj"], "attn_vec_einsum": ["o_proj"]}
+_RENAMED["qkv_einsum"] = ["q_proj", "k_proj", "v_proj"]
 
 
 def _modules(network: Network) -> Iterator[tuple[str, int, list[str]]]:
@@ -56,7 +57,7 @@ def import_adapter(network: Network, folder: Path) -> dict[str, np.ndarray]:
             a[:], b[:] = each_a[0].T.reshape(a.shape), np.concatenate(each_b).T.reshape(b.shape)
         except (KeyError, ValueError):
             raise misfit from None
-        if not np.array_equal(each_a[0], each_a[-1]):
+        if not all(np.array_equal(each_a[0], other) for other in each_a):
             raise UserError(f"The adapter in {folder} does not fit: here k_proj and v_proj must share their A.")
     if tensors:
         raise misfit

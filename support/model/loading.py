@@ -1,6 +1,5 @@
 """Load a checkpoint onto a mesh, and give it fresh adapters."""
 
-import json
 import math
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,8 +12,9 @@ from support.errors import UserError
 from support.model.architectures import read_architecture
 from support.model.chat import Chat
 from support.model.devices import AnyMesh, policy_mesh
-from support.model.files import model_folder
+from support.model.files import find_config, model_folder, read_config
 from support.model.network import Arrays, Network, Weights
+from support.model.spec import read_spec
 from support.settings import Settings
 
 
@@ -29,23 +29,21 @@ class Policy:
     decodes_merged: bool
 
 
-def read_config(folder: Path) -> dict:
-    return json.loads((folder / "config.json").read_bytes())
-
-
 def policy_network(config: dict, mesh: AnyMesh, settings: Settings) -> Network:
-    network = Network(read_architecture(config, settings.shard_weights), mesh, settings.dtype, settings.remat)
+    architecture = read_architecture(config, settings.shard_weights, settings.dtype, to_train=True)
+    network = Network(architecture, mesh, settings.dtype, settings.remat)
     longest = settings.max_prompt_tokens + max(settings.max_new_tokens, settings.eval_max_new_tokens)
-    if longest > network.architecture.context_limit:
+    if longest > architecture.spec.context_limit:
         raise UserError(
             f"A prompt and its completion may reach {longest} tokens, and this model is run up to "
-            f"{network.architecture.context_limit}. Lower max_prompt_tokens or max_new_tokens."
+            f"{architecture.spec.context_limit}. Lower max_prompt_tokens or max_new_tokens."
         )
     network.attach_lora(settings.lora_rank, settings.lora_alpha, settings.lora_layers)
     return network
 
 
 def load_policy(settings: Settings) -> Policy:
+    read_spec(find_config(settings.model), True, settings.model)  # Refuse it before its weights are fetched.
     mesh = policy_mesh(settings)
     folder = model_folder(settings.model)
     network = policy_network(read_config(folder), mesh, settings)
@@ -53,10 +51,15 @@ def load_policy(settings: Settings) -> Policy:
 
 
 def load_weights(network: Network, folder: Path) -> Weights:
-    model = network.architecture.load(str(folder), network.config, network.mesh, network.dtype)
+    """The folder's weights, sharded as `network.shapes`. Raises UserError if they are not those of its config."""
+    try:
+        model = network.architecture.load(str(folder), network.config, network.mesh, network.dtype)
+    except ValueError as error:
+        raise UserError(f"The weights in {folder} do not fit its config.json: {str(error)[:300]}") from None
     loaded = {"/".join(map(str, path)): leaf.get_value() for path, leaf in nnx.to_flat_state(nnx.state(model))}
     layers = [{name: loaded[f"layers/{i}/{name}"] for name in names} for i, names in enumerate(network.shapes.layers)]
-    return Weights({name: loaded[name] for name in network.shapes.non_layer}, layers)
+    weights = Weights({name: loaded[name] for name in network.shapes.non_layer}, layers)
+    return jax.device_put(weights, jax.tree.map(lambda shape: shape.sharding, network.shapes))
 
 
 def fresh_adapters(network: Network, seed: int) -> Arrays:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 
 from support.model.network import Arrays, Network, Weights
 
-HEADS_BEFORE_INPUT = ("attn/q_einsum/w", "attn/kv_einsum/w")
+HEADS_BEFORE_INPUT = ("attn/q_einsum/w", "attn/kv_einsum/w", "attn/qkv_einsum/w")
 
 
 def for_decoding(network: Network, weights: Weights, adapters: Arrays, merge: bool) -> tuple[Weights, list[Arrays]]:

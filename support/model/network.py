@@ -1,8 +1,8 @@
 """Run Tunix's model one compiled layer at a time.
 
-Every layer shares one compilation, so a new shape costs a second or two, not a minute. Weights are
-plain dictionaries from a path, such as `attn/q_einsum/w`, to an array. Adapters are stacked along a
-first axis of layers, which keeps the optimiser down to a dozen arrays.
+Layers with the same RoPE share one compilation, so a new shape costs a second or two, not a minute.
+Weights are plain dictionaries from a path, such as `attn/q_einsum/w`, to an array. Adapters are stacked
+along a first axis of layers, which keeps the optimiser down to a dozen arrays.
 """
 
 import dataclasses
@@ -18,8 +18,9 @@ from jax.sharding import NamedSharding, PartitionSpec
 from support.errors import UserError
 from support.model import tunix_fixes
 from support.model.architectures import Architecture
-from support.model.attention import Attention, Lanes, LayerCache
+from support.model.attention import Attention, Lanes, LayerCache, within_window
 from support.model.devices import AnyMesh
+from support.model.spec import Rope
 
 Arrays = dict[str, Any]
 Cache = list[LayerCache]
@@ -40,24 +41,17 @@ class Network:
     """A model's structure on a mesh. It holds no weights, so it can be a static argument of `jax.jit`."""
 
     def __init__(self, architecture: Architecture, mesh: AnyMesh, dtype: str, remat: bool = False) -> None:
-        self.architecture, self.config = architecture, architecture.config
+        self.architecture, self.spec, self.config = architecture, architecture.spec, architecture.config
         self.mesh, self.dtype, self.remat = mesh, jnp.dtype(dtype), remat
-        if self.config.num_kv_heads % mesh.shape["tp"]:
-            raise UserError(
-                f"The tensor-parallel axis ({mesh.shape['tp']}) must divide the model's "
-                f"{self.config.num_kv_heads} key/value heads. Change mesh_tp or judge_devices."
-            )
-        non_layer, layers = self._abstract_model(0), self._abstract_model(len(architecture.windows)).layers
-        for layer in layers:
-            tunix_fixes.avoid_transposes(layer)
-            if hasattr(layer.attn, "attn_type"):
-                # Windows go into our mask, by position. Tunix's go by index, which packing breaks.
-                layer.attn.attn_type = type(layer.attn.attn_type).GLOBAL
-        self._layer = layers[0]
-        self._non_layer_graph = nnx.graphdef(non_layer)
-        self._graphs = {window: nnx.graphdef(layer) for window, layer in zip(architecture.windows, layers, strict=True)}
+        self.spec.require_tp(mesh.shape["tp"])
+        non_layer, layer = self._abstract_model(0), self._abstract_model(1).layers[0]
+        tunix_fixes.avoid_transposes(layer)
+        if hasattr(layer.attn, "attn_type"):
+            # Windows go into our mask, by position. Tunix's go by index, which packing breaks.
+            layer.attn.attn_type = type(layer.attn.attn_type).GLOBAL
+        self._layer, self._graph, self._non_layer_graph = layer, nnx.graphdef(layer), nnx.graphdef(non_layer)
         self.shapes = Weights(
-            self._shapes(non_layer, nnx.Param), [self._shapes(layers[0], nnx.Param)] * self.config.num_layers
+            self._shapes(non_layer, nnx.Param), [self._shapes(layer, nnx.Param)] * self.config.num_layers
         )
         self.adapter_shapes: Arrays = {}
         self.first_adapted = 0
@@ -73,12 +67,14 @@ class Network:
 
         def adapt(layer: nnx.Module) -> nnx.Module:
             x, at = jnp.zeros((1, 1, self.config.embed_dim)), jnp.zeros((1, 1), int)
-            return qwix.apply_lora_to_model(layer, provider, x, at, None, at[None] == 0, rngs=nnx.Rngs(0))
+            arguments = tunix_fixes.layer_arguments(layer, x, at, at[None] == 0)
+            with tunix_fixes.tracing_with(self.spec.layers[0].rope, Attention(None)):
+                return qwix.apply_lora_to_model(layer, provider, *arguments, rngs=nnx.Rngs(0))
 
         adapted = nnx.eval_shape(adapt, self._layer)
         shapes = self._shapes(adapted, nnx.LoRAParam, (self.config.num_layers - self.first_adapted,))
-        if not names or len(shapes) != 2 * len(names):
-            raise UserError("LoRA does not attach to all of this model's projections. Train Gemma 2 or SmolLM2.")
+        if len(shapes) != 2 * len(names):
+            raise UserError("LoRA does not attach to all of this model's projections.")
         self._adapted_graph, self.lora_scale = nnx.graphdef(adapted), alpha / rank
         # Adapters stay float32 and are cast for each pass: in bfloat16, a step of 3e-6 rounds to nothing.
         self.adapter_shapes = {name: shape.update(dtype=jnp.float32) for name, shape in shapes.items()}
@@ -90,11 +86,15 @@ class Network:
     def _shapes(self, module: nnx.Module, kind: type, stack: tuple[int, ...] = ()) -> Arrays:
         state = nnx.state(module, kind)
         specs = dict(nnx.to_flat_state(nnx.get_partition_spec(state)))
+
+        def sharding(axes: PartitionSpec) -> NamedSharding:
+            # Tunix splits Gemma's single key/value head along fsdp regardless, so it would be gathered for every token.
+            kept = [None if axis == "fsdp" and not self.architecture.shard_weights else axis for axis in axes]
+            return NamedSharding(self.mesh, PartitionSpec(*[None] * len(stack), *kept))
+
         return {
             "/".join(path): jax.ShapeDtypeStruct(
-                stack + leaf.shape,
-                self.dtype,
-                sharding=NamedSharding(self.mesh, PartitionSpec(*[None] * len(stack), *specs[path].get_value())),
+                stack + leaf.shape, self.dtype, sharding=sharding(specs[path].get_value())
             )
             for path, leaf in nnx.to_flat_state(state)
         }
@@ -131,12 +131,12 @@ class Network:
         lanes: Lanes | None = None,
     ) -> tuple[jax.Array, Cache]:
         """Pass the hidden state `x` through these layers. Returns their output and their caches."""
-        windows, appended = self.architecture.windows, []
+        windows, appended = {self.spec.layers[index].window for index in layers}, []
+        masks = {each: within_window(mask, each) if each and each < mask.shape[-1] else mask for each in windows}
         for index in layers:
+            rope, window = self.spec.layers[index]
             own, past = adapters[index] if adapters else {}, cache[index] if cache else None
-            x, past = self._run_layer(
-                windows[index % len(windows)], weights.layers[index], own, x, positions, mask, past, lanes
-            )
+            x, past = self._run_layer(rope, weights.layers[index], own, x, positions, masks[window], past, lanes)
             appended.append(past)
         return x, appended
 
@@ -155,7 +155,7 @@ class Network:
     @functools.partial(jax.jit, static_argnums=(0, 1))
     def _run_layer(
         self,
-        window: int | None,
+        rope: Rope,
         arrays: Arrays,
         adapters: Arrays,
         x: jax.Array,
@@ -164,13 +164,11 @@ class Network:
         past: LayerCache | None,
         lanes: Lanes | None,
     ) -> tuple[jax.Array, LayerCache | None]:
-        if window:
-            mask &= positions[:, :, None] - positions[:, None, :] < window
-
         def run(adapters: Arrays, x: jax.Array) -> tuple[jax.Array, LayerCache | None]:
-            graph, attention = self._adapted_graph if adapters else self._graphs[window], Attention(past, lanes)
-            with tunix_fixes.tracing_with(getattr(self.config, "rope_theta", 0), attention):
-                _, x = _rebuild(graph, arrays | adapters)(x, positions, None, mask)
+            layer = _rebuild(self._adapted_graph if adapters else self._graph, arrays | adapters)
+            attention = Attention(past, lanes, self.spec.query_gain)
+            with tunix_fixes.tracing_with(rope, attention):
+                _, x = layer(*tunix_fixes.layer_arguments(self._layer, x, positions, mask))
             return x, attention.cache
 
         with jax.sharding.use_abstract_mesh(self.mesh.abstract_mesh):
@@ -185,5 +183,5 @@ class Network:
         normed = _rebuild(self._non_layer_graph, non_layer).final_norm(hidden).astype(self.dtype)
         head = non_layer["lm_head/w"] if "lm_head/w" in non_layer else non_layer["embedder/input_embedding"].T
         logits = jnp.dot(normed, head, preferred_element_type=jnp.float32)
-        cap = getattr(self.config, "final_logit_softcap", None)
+        cap = self.spec.logit_cap
         return jnp.tanh(logits / cap) * cap if cap else logits

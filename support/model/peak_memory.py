@@ -40,7 +40,7 @@ class Tally:
         A trace does not say how intermediates are split, so their axes are recognised by length.
         """
         network, config, shape = self._network, self._network.config, var.aval.shape
-        vocabulary = network.architecture.vocabulary
+        vocabulary = network.spec.vocabulary
         by_head = len(shape) >= 4 and {config.num_heads, config.num_kv_heads} & set(shape[1:])
         tp = network.mesh.shape["tp"] if by_head or {vocabulary, config.hidden_dim} & set(shape) else 1
         fsdp = network.mesh.shape["fsdp"] if shape[:1] == (self._rows,) else 1

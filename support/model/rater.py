@@ -9,11 +9,12 @@ import numpy as np
 
 from support.model.architectures import read_architecture
 from support.model.chat import Chat
-from support.model.devices import by_rows, judge_mesh
-from support.model.files import fingerprint, model_folder
-from support.model.loading import load_weights, read_config
+from support.model.devices import by_rows, judge_mesh, make_mesh
+from support.model.files import find_config, fingerprint, model_folder, read_config
+from support.model.loading import load_weights
 from support.model.network import Arrays, Network, Weights
 from support.model.packing import PrefixTree, Rows, attention_mask, fitting, pack, widths_up_to
+from support.model.spec import read_spec
 from support.settings import Settings
 
 QUESTIONS_AT_ONCE = 16
@@ -28,11 +29,15 @@ class TooLong(Exception):
 
 class Rater:
     def __init__(self, name: str, settings: Settings) -> None:
-        mesh, folder = judge_mesh(settings), model_folder(name)
-        self.network = Network(read_architecture(read_config(folder)), mesh, settings.dtype)
+        read_spec(find_config(name), name=name)  # Refuse it before its weights are fetched.
+        devices, folder = list(judge_mesh(settings).devices.flat), model_folder(name)
+        architecture = read_architecture(read_config(folder), dtype=settings.dtype)
+        # It reads one row at a time, so devices that its heads cannot use stay idle.
+        tp = architecture.spec.widest_tp(len(devices))
+        self.network = Network(architecture, make_mesh(devices[:tp], 1, tp), settings.dtype)
         self.weights, self.chat = load_weights(self.network, folder), Chat(folder)
         self.fingerprint = fingerprint(folder)
-        self._limit = min(settings.judge_max_tokens, self.network.architecture.context_limit)
+        self._limit = min(settings.judge_max_tokens, self.network.spec.context_limit)
         self._widths = widths_up_to(self._limit, ROW_WIDTHS)
         self._digits = np.array([self.chat.encode(digit)[-1] for digit in "12345"])
 

@@ -8,6 +8,7 @@ import filelock
 import numpy as np
 import safetensors.numpy
 import tokenizers
+from tokenizers import decoders, pre_tokenizers
 
 from support.model.cache_folder import cache_folder
 
@@ -32,6 +33,9 @@ _SIZES: dict[str, Any] = {
     "bos_token_id": 2,
 }
 _GEMMA = _SIZES | {"query_pre_attn_scalar": 8, "hidden_activation": "gelu_pytorch_tanh"}
+# So short an original context leaves one pair of a head alone, blends one and stretches two.
+_LLAMA3_SCALING = {"rope_type": "llama3", "factor": 32.0, "original_max_position_embeddings": 64}
+_LLAMA3_SCALING |= {"low_freq_factor": 1.0, "high_freq_factor": 4.0}
 CONFIGS: dict[str, dict[str, Any]] = {
     "tiny-gemma2": _GEMMA
     | {"model_type": "gemma2", "num_hidden_layers": 2, "sliding_window": 4096}
@@ -40,6 +44,14 @@ CONFIGS: dict[str, dict[str, Any]] = {
     | {"model_type": "gemma3_text", "num_hidden_layers": 6, "sliding_window": 16}
     | {"rope_scaling": {"rope_type": "linear", "factor": 8.0}},
     "tiny-llama": _SIZES | {"model_type": "llama", "num_hidden_layers": 2, "rope_theta": 100_000},
+    # Like Gemma 3 1B, it has one key/value head.
+    "tiny-gemma3-1b": _GEMMA
+    | {"model_type": "gemma3_text", "num_hidden_layers": 2, "num_key_value_heads": 1}
+    | {"sliding_window": 6, "sliding_window_pattern": 2, "query_pre_attn_scalar": 12},
+    "tiny-llama3": _SIZES
+    | {"model_type": "llama", "num_hidden_layers": 2, "rope_theta": 500, "rope_scaling": _LLAMA3_SCALING},
+    "tiny-qwen2": _SIZES | {"model_type": "qwen2", "num_hidden_layers": 2, "num_key_value_heads": 2, "rope_theta": 1e6},
+    "tiny-qwen3": _SIZES | {"model_type": "qwen3", "num_hidden_layers": 2, "tie_word_embeddings": False},
 }
 
 
@@ -55,14 +67,15 @@ def checkpoint(name: str) -> Path:
 
 def write_random(folder: Path, config: dict[str, Any], scale: float = 0.15, dtype: Any = np.float32) -> None:
     """Write seeded random weights, a byte tokenizer and `config` to `folder`."""
-    random, is_llama = np.random.default_rng(0), config["model_type"] == "llama"
-    # Llama's norms multiply by their weight, Gemma's by one plus it.
+    random, is_gemma = np.random.default_rng(0), config["model_type"].startswith("gemma")
+    # Gemma's norms multiply by one plus their weight, the others' by their weight.
     weights = {
-        f"model.{name}.weight": random.normal(is_llama and len(shape) == 1, scale, shape).astype(dtype)
+        name: random.normal(name.endswith("norm.weight") and not is_gemma, scale, shape).astype(dtype)
         for name, shape in _shapes(config).items()
     }
     safetensors.numpy.save_file(weights, folder / "model.safetensors", {"format": "pt"})
-    _write_tokenizer(folder)
+    # transformers rebuilds any Qwen 2 tokenizer as byte-level, whatever tokenizer.json says.
+    write_tokenizer(folder, byte_level=config["model_type"] == "qwen2")
     (folder / "config.json").write_text(json.dumps(config))
 
 
@@ -80,22 +93,33 @@ def _shapes(config: dict[str, Any]) -> dict[str, tuple[int, ...]]:
         "input_layernorm": (width,),
         "post_attention_layernorm": (width,),
     }
-    if config["model_type"] != "llama":
+    if config["model_type"].startswith("gemma"):
         layer |= {"pre_feedforward_layernorm": (width,), "post_feedforward_layernorm": (width,)}
-    if config["model_type"] == "gemma3_text":
+    if config["model_type"] in ("gemma3_text", "qwen3"):
         layer |= {"self_attn.q_norm": (head,), "self_attn.k_norm": (head,)}
-    return {"embed_tokens": (config["vocab_size"], width), "norm": (width,)} | {
-        f"layers.{index}.{name}": shape for index in range(config["num_hidden_layers"]) for name, shape in layer.items()
-    }
+    layer = {f"{name}.weight": shape for name, shape in layer.items()}
+    if config["model_type"] == "qwen2":
+        layer |= {f"self_attn.{x}_proj.bias": (queries if x == "q" else keys,) for x in "qkv"}
+    table, indices = (config["vocab_size"], width), range(config["num_hidden_layers"])
+    return (
+        {"model.embed_tokens.weight": table, "model.norm.weight": (width,)}
+        | {f"model.layers.{index}.{name}": shape for index in indices for name, shape in layer.items()}
+        | ({} if config["tie_word_embeddings"] else {"lm_head.weight": table})
+    )
 
 
-def _write_tokenizer(folder: Path) -> None:
-    """Write a tokenizer with one token a byte, as Gemma's own falls back to."""
-    pieces = SPECIAL_TOKENS + [f"<0x{byte:02X}>" for byte in range(256)]
+def write_tokenizer(folder: Path, byte_level: bool = False) -> None:
+    """Write a tokenizer with one token a byte: as Gemma's own falls back to or, with `byte_level`, as Qwen's spells."""
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet()) if byte_level else [f"<0x{n:02X}>" for n in range(256)]
+    pieces = SPECIAL_TOKENS + alphabet
     pieces += [" " * n for n in range(2, 2 + _SIZES["vocab_size"] - len(pieces))]
-    model = tokenizers.models.BPE({piece: index for index, piece in enumerate(pieces)}, [], byte_fallback=True)
-    tokenizer = tokenizers.Tokenizer(model)
-    tokenizer.decoder = tokenizers.decoders.Sequence([tokenizers.decoders.ByteFallback(), tokenizers.decoders.Fuse()])
+    vocabulary = {piece: index for index, piece in enumerate(pieces)}
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, [], byte_fallback=not byte_level))
+    if byte_level:
+        tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.Sequence(
+        [decoders.ByteLevel() if byte_level else decoders.ByteFallback(), decoders.Fuse()]
+    )
     tokenizer.add_special_tokens(SPECIAL_TOKENS)
     tokenizer.save(str(folder / "tokenizer.json"))
     names = {"bos_token": "<bos>", "eos_token": "<eos>", "pad_token": "<pad>"}

@@ -1,41 +1,68 @@
-"""Our changes to the models of Tunix 0.1.8. Three of its functions are replaced on import."""
+"""Our changes to the models of Tunix 0.1.8. Their RoPE, attention kernel and sharding are replaced on import."""
 
+import importlib
+import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from flax import nnx
 from tunix.models import reference_attention
-from tunix.models.gemma import model as gemma
 from tunix.models.llama3 import model as llama
 from tunix.utils import sharding_utils
 
+from support.model.families import FAMILIES
+from support.model.spec import Rope
+
 Kernel = Callable[..., jax.Array]
 _apply_rope = llama.apply_rope
-_rope_theta: ContextVar[int] = ContextVar("rope_theta", default=1_000_000)
+_rope: ContextVar[Rope | None] = ContextVar("rope", default=None)
 _attention: ContextVar[Kernel] = ContextVar("attention", default=reference_attention.reference_attention)
 
 
 @contextmanager
-def tracing_with(rope_theta: int, attention: Kernel) -> Iterator[None]:
-    """Make layers traced in this context use this RoPE base and attention. Elsewhere, Tunix keeps its own."""
-    theta_before, attention_before = _rope_theta.set(rope_theta), _attention.set(attention)
+def tracing_with(rope: Rope, attention: Kernel) -> Iterator[None]:
+    """Make layers traced in this context use this RoPE and attention. Elsewhere, Tunix keeps its own."""
+    rope_before, attention_before = _rope.set(rope), _attention.set(attention)
     try:
         yield
     finally:
-        _rope_theta.reset(theta_before)
+        _rope.reset(rope_before)
         _attention.reset(attention_before)
+
+
+def layer_arguments(layer: nnx.Module, x: jax.Array, positions: jax.Array, mask: jax.Array) -> tuple[Any, ...]:
+    """What to call a layer with, inside `tracing_with`. Qwen 2's hands its `sin` to RoPE, so that carries positions."""
+    if "sin" in inspect.signature(type(layer).__call__).parameters:
+        return x, None, mask, positions, None
+    return x, positions, None, mask
 
 
 def _chosen_attention(*arrays: jax.Array, **options: Any) -> jax.Array:
     return _attention.get()(*arrays, **options)
 
 
-def _rope_with_theta(inputs: jax.Array, positions: jax.Array, head_dim: int) -> jax.Array:
-    """Apply RoPE with the model's own base. Tunix's Llama ignores `rope_theta`, which ruins SmolLM2's logits."""
-    return _apply_rope(inputs, positions, head_dim, _rope_theta.get())
+def _chosen_rope(stock: Kernel) -> Kernel:
+    """Tunix's Llama ignores `rope_theta` and has no scaling, and its Gemmas fix the base or which layers have which."""
+
+    def apply(inputs: jax.Array, positions: jax.Array, *more: Any, **options: Any) -> jax.Array:
+        rope = _rope.get()
+        return _rotated(inputs, positions, rope) if rope else stock(inputs, positions, *more, **options)
+
+    return apply
+
+
+def _rotated(inputs: jax.Array, positions: jax.Array, rope: Rope) -> jax.Array:
+    size = inputs.shape[-1]
+    timescale = rope.theta ** (2 * jnp.arange(size // 2, dtype=jnp.float32) / size)
+    if rope.stretch:
+        timescale *= jnp.array(rope.stretch, jnp.float32)
+    angles = (positions[..., None] / timescale[None, None])[..., None, :]
+    sin, cos, (first, second) = jnp.sin(angles), jnp.cos(angles), jnp.split(inputs, 2, axis=-1)
+    return jnp.concatenate([first * cos - second * sin, second * cos + first * sin], axis=-1).astype(inputs.dtype)
 
 
 def _shard_on_any_platform(x: jax.Array, axes: tuple[str | None, ...]) -> jax.Array:
@@ -70,6 +97,13 @@ def _matrix_product(x: jax.Array, kernel: jax.Array, _axes: Any, **options: Any)
     return product.reshape(*x.shape[:-1], -1)
 
 
-llama.apply_rope = _rope_with_theta
-reference_attention.reference_attention = _chosen_attention
-gemma.shard = llama.shard = sharding_utils.shard = _shard_on_any_platform
+def _replace_functions() -> None:
+    reference_attention.reference_attention = _chosen_attention
+    sharding_utils.shard = _shard_on_any_platform
+    for path in {family.model.rpartition(".")[0] for family in FAMILIES.values()}:
+        names = vars(importlib.import_module(f"tunix.models.{path}"))
+        (rope,) = names.keys() & {"apply_rope", "apply_rotary_embedding"}
+        names |= {rope: _chosen_rope(names[rope]), "shard": _shard_on_any_platform}
+
+
+_replace_functions()

@@ -2,7 +2,7 @@
 
 There is one rule. The settings are the profile's, changed by what the command line and each
 notebook's parameters cell set when it was last run on that folder, the latest on top. `None` sets nothing.
-Token limits that nobody sets are sized to the user's own prompts.
+Token limits that nobody sets are sized to the user's own prompts, and a mesh that nobody sets to the model's heads.
 """
 
 from collections.abc import Mapping
@@ -14,13 +14,14 @@ from support.data import limits
 from support.data.mix import own_prompts
 from support.errors import UserError
 from support.model.chat import Chat
+from support.model.mesh_shape import check_models, suited_mesh
 from support.run.folder import RunFolder
 from support.run.manifest import COMMAND_LINE, SetBy, read_manifest
 from support.run.origin import origin
 from support.run.start import find_start
 from support.settings import FIXED_SETTINGS, LengthSettings, Settings, checked, load_settings, named_in_file
 
-KEPT, SIZED = "the run's start", "the prompts' lengths"
+KEPT, SIZED, SUITED = "the run's start", "the prompts' lengths", "the model's heads"
 _FINDING_THE_RUN = ("run_dir", "backup_dir", "continue_from")
 _KEPT_BY_A_RUN = (*FIXED_SETTINGS, *LengthSettings.model_fields)
 
@@ -32,6 +33,8 @@ class Choices:
     """What the manifest is to record."""
     kept: list[str]
     """Fixed settings and lengths that nobody names, in which a started run differs from its profile as that is now."""
+    unchecked: list[str]
+    """For each model whose config.json cannot be had yet, why."""
 
     @property
     def sources(self) -> dict[str, str]:
@@ -50,7 +53,7 @@ def choose(profile: str, given: Mapping[str, Any], source: str = COMMAND_LINE, s
     """The settings in force once `source` has set `given`, in place of all that it set before. Nothing is written.
 
     The command line runs every cell again, so it also forgets what they set. Without `size`,
-    a new run's prompts and tokenizer are left unread.
+    a new run's prompts and tokenizer are left unread. Raises UserError for a model that is not supported.
     """
     where = load_settings(profile, {name: given.get(name) for name in _FINDING_THE_RUN})
     others: SetBy = {}
@@ -59,7 +62,7 @@ def choose(profile: str, given: Mapping[str, Any], source: str = COMMAND_LINE, s
     # The folder's own record comes on top, if it has been opened and is about to go on from another.
     for manifest in (run and run.manifest, read_manifest(where.folder)):
         others |= manifest["set_by"] if manifest and manifest["settings"].get("profile") == profile else {}
-    before, sized = others.pop(source, {}), others.pop(SIZED, {})
+    before, sized, suited = (others.pop(each, {}) for each in (source, SIZED, SUITED))
     others = {} if source == COMMAND_LINE else others
     values = {name: value for each in others.values() for name, value in each.items()}
     own = {name: value for name, value in given.items() if value is not None}
@@ -72,15 +75,24 @@ def choose(profile: str, given: Mapping[str, Any], source: str = COMMAND_LINE, s
     named = dict.fromkeys(named_in_file(profile)) | chosen
     if run and run.saved_steps:
         # Setting a value, or no longer setting it, asks for a change. The folder refuses one to a fixed setting.
-        stored, spoken_for = run.settings.model_dump(mode="json"), named | before | sized
+        stored, spoken_for = run.settings.model_dump(mode="json"), named | before | sized | suited
         kept = {name: stored[name] for name in _KEPT_BY_A_RUN if name not in spoken_for and stored[name] != asked[name]}
-        sized = {name: value for name, value in sized.items() if name not in named}
+        sized, suited = ({name: each[name] for name in each if name not in named} for each in (sized, suited))
+        fixed = {name: value for name, value in suited.items() if name in FIXED_SETTINGS}
+        settings = load_settings(profile, fixed | sized | chosen | kept)
+        spec, unchecked = check_models(settings)
+        if spec:
+            suited = fixed | suited_mesh(settings, spec, [*named, *FIXED_SETTINGS])
+            sized = {name: value for name, value in sized.items() if name in fixed or name not in suited}
     else:
-        sized = _sized(load_settings(profile, chosen), named) if size and asked["prompts_file"] else {}
+        settings = load_settings(profile, chosen)
+        spec, unchecked = check_models(settings)
+        suited = suited_mesh(settings, spec, named) if spec else {}
+        sized = _sized(load_settings(profile, suited | chosen), named) if size and asked["prompts_file"] else {}
         if asked["start_from"]:
-            find_start(load_settings(profile, chosen))
-    set_by = ({SIZED: sized} if sized else {}) | set_by
-    return Choices(load_settings(profile, sized | chosen | kept), set_by, list(kept))
+            find_start(settings)
+    set_by = {by: each for by, each in ((SUITED, suited), (SIZED, sized)) if each} | set_by
+    return Choices(load_settings(profile, suited | sized | chosen | kept), set_by, list(kept), unchecked)
 
 
 def stored_with(folder: Path, overrides: Mapping[str, Any]) -> RunFolder:

@@ -11,8 +11,8 @@ from support.errors import UserError
 from support.model import decoding, sampling
 from support.model.architectures import read_architecture
 from support.model.devices import AXES, by_rows
-from support.model.files import model_folder
-from support.model.loading import policy_network, read_config
+from support.model.files import find_config
+from support.model.loading import policy_network
 from support.model.merging import for_decoding
 from support.model.network import Arrays, Network, Weights
 from support.model.packing import Rows
@@ -23,18 +23,6 @@ from support.training import learner
 
 USABLE_SHARE = 0.8
 GIB = 1 << 30
-
-# The published sizes, so that a budget can be made before the licence is accepted.
-_GEMMA = {"head_dim": 256, "query_pre_attn_scalar": 256}
-PUBLISHED: dict[str, dict[str, Any]] = {
-    "gemma-2-2b": _GEMMA
-    | {"model_type": "gemma2", "vocab_size": 256_000, "num_hidden_layers": 26, "hidden_size": 2304}
-    | {"intermediate_size": 9216, "num_attention_heads": 8, "num_key_value_heads": 4, "sliding_window": 4096}
-    | {"final_logit_softcapping": 30.0, "attn_logit_softcapping": 50.0},
-    "gemma-3-12b": _GEMMA
-    | {"model_type": "gemma3_text", "vocab_size": 262_208, "num_hidden_layers": 48, "hidden_size": 3840}
-    | {"intermediate_size": 15_360, "num_attention_heads": 16, "num_key_value_heads": 8, "sliding_window": 1024},
-}
 
 
 @dataclass(frozen=True)
@@ -49,13 +37,8 @@ class Budget:
                 raise UserError(
                     f"The {phase} phase needs {sum(parts.values()):.1f} GiB a chip, and {self.limit:.1f} are usable. "
                     "Keep remat and logit_chunk on and merge_for_decoding off, lower prompts_per_step, eval_batch, "
-                    "rows_per_device or max_new_tokens, or correct chip_memory_gib."
+                    "rows_per_device or max_new_tokens, choose a smaller model, or correct chip_memory_gib."
                 )
-
-
-def _config(name: str) -> dict[str, Any]:
-    known = [config for size, config in PUBLISHED.items() if size in name.lower()]
-    return known[0] if known else read_config(model_folder(name, weights=False))
 
 
 def _batch(network: Network, shape: tuple[int, int], dtype: Any) -> jax.ShapeDtypeStruct:
@@ -64,7 +47,7 @@ def _batch(network: Network, shape: tuple[int, int], dtype: Any) -> jax.ShapeDty
 
 def memory_budget(settings: Settings) -> Budget:
     """Each phase's peak memory on one chip, at the longest prompt and completion that the settings allow."""
-    network = policy_network(_config(settings.model), AbstractMesh(settings.policy_mesh_shape, AXES), settings)
+    network = policy_network(find_config(settings.model), AbstractMesh(settings.policy_mesh_shape, AXES), settings)
     adapter_bytes = resident_bytes(network.adapter_shapes)
     state = learner.state_shapes(network, learner.make_optimizer(settings))
     held = {
@@ -126,8 +109,11 @@ def _learning(network: Network, settings: Settings) -> dict[str, dict[str, int]]
 
 
 def _judging(settings: Settings) -> dict[str, int]:
-    architecture = read_architecture(_config(settings.judge_model or settings.local_judge_model))
-    network = Network(architecture, AbstractMesh((1, settings.judge_devices or 1), AXES), settings.dtype)
+    architecture = read_architecture(
+        find_config(settings.judge_model or settings.local_judge_model), dtype=settings.dtype
+    )
+    tp = architecture.spec.widest_tp(settings.judge_devices or 1)
+    network = Network(architecture, AbstractMesh((1, tp), AXES), settings.dtype)
 
     def rate(weights: Weights, rows: Rows) -> Any:
         hidden = final_hidden(network, weights, rows)

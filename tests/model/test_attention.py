@@ -8,6 +8,7 @@ from tunix.models import reference_attention
 
 from support.model import tunix_fixes
 from support.model.attention import Attention, LayerCache
+from support.model.spec import Rope
 
 tunix_kernel = tunix_fixes._attention.get()
 
@@ -54,7 +55,7 @@ def test_huge_scores_stay_finite_in_bfloat16():
 
 def test_stock_tunix_keeps_its_own_kernel():
     arrays, mask = inputs(4, 2, 2)
-    with tunix_fixes.tracing_with(1, lambda *_, **__: "ours"):
+    with tunix_fixes.tracing_with(Rope(1), lambda *_, **__: "ours"):
         assert reference_attention.reference_attention(*arrays) == "ours"
     np.testing.assert_array_equal(
         reference_attention.reference_attention(*arrays, attn_mask=mask), tunix_kernel(*arrays, attn_mask=mask)

@@ -1,4 +1,3 @@
-import dataclasses
 import json
 import re
 import shutil
@@ -258,16 +257,6 @@ def test_the_local_judges_mark_is_its_expected_digit_past_the_sliding_window(pol
         tokens = rater.chat.ask(text + question)
         logits = logits_of(rater.network, rater.weights, None, np.array([(tokens + [0] * 96)[:96]]))[0, len(tokens) - 1]
         assert mark == pytest.approx(special.softmax(logits[rater.chat.encode("12345")]) @ np.arange(1, 6), abs=1e-4)
-
-
-def test_llama_uses_its_own_rope_theta():
-    llama = load_policy(smoke(model="tiny-llama", mesh_fsdp=1, mesh_tp=1))
-    architecture = llama.network.architecture
-    changed = dataclasses.replace(architecture, config=dataclasses.replace(architecture.config, rope_theta=10))
-    other, tokens = type(llama.network)(changed, llama.network.mesh, "float32"), np.arange(12)[None]
-    assert not np.allclose(
-        *(logits_of(network, llama.weights, None, tokens) for network in (llama.network, other)), atol=1e-2
-    )
 
 
 def test_gemma_3_loads_from_its_published_layout_with_a_vision_tower(policy, tmp_path):

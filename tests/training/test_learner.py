@@ -9,6 +9,7 @@ from support.errors import UserError
 from support.grpo import grpo_advantages, grpo_loss, padded, tokens_of
 from support.model.loading import fresh_adapters, load_policy
 from support.model.logprobs import next_token_logits
+from support.model.published import PUBLISHED
 from support.records import Result
 from support.reward.setup import local_scorer
 from support.settings import load_settings
@@ -164,6 +165,6 @@ def test_the_check_fails_without_remat_or_chunks(profile, change):
 
 def test_the_recipe_has_its_published_parameter_count():
     network = memory.policy_network(
-        memory.PUBLISHED["gemma-2-2b"], memory.AbstractMesh((2, 4), memory.AXES), load_settings("kaggle")
+        PUBLISHED["gemma-2-2b"], memory.AbstractMesh((2, 4), memory.AXES), load_settings("kaggle")
     )
     assert sum(math.prod(shape.shape) for shape in network.adapter_shapes.values()) == 79_233_024
