@@ -24,19 +24,12 @@ class Architecture:
     shard_weights: bool
 
 
-def read_architecture(
-    hf: Config, shard_weights: bool = False, dtype: str = "float32", to_train: bool = False
-) -> Architecture:
+def read_architecture(hf: Config, shard_weights: bool = False, to_train: bool = False) -> Architecture:
     """The Tunix model for a parsed config.json. Raises UserError for a model that is not supported."""
     spec = read_spec(hf, to_train)
     path, _, name = spec.family.model.rpartition(".")
     module, loader = (importlib.import_module(f"tunix.models.{each}") for each in (path, spec.family.loader))
-    where_declared = {
-        "rope_theta": spec.layers[0].rope.theta,
-        # Qwen's layers cast everything to the config's type, which is float32 whatever was loaded.
-        "dtype": dtype,
-        "param_dtype": dtype,
-    }
+    where_declared: dict[str, Any] = {"rope_theta": spec.layers[0].rope.theta}
     if hasattr(module, "AttentionType"):
         # Tunix's sliding mask takes a token's index for its position, which padding and packing both break.
         where_declared["attention_types"] = (module.AttentionType.GLOBAL,) * len(spec.layers)

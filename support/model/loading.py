@@ -30,7 +30,7 @@ class Policy:
 
 
 def policy_network(config: dict, mesh: AnyMesh, settings: Settings) -> Network:
-    architecture = read_architecture(config, settings.shard_weights, settings.dtype, to_train=True)
+    architecture = read_architecture(config, settings.shard_weights, to_train=True)
     network = Network(architecture, mesh, settings.dtype, settings.remat)
     longest = settings.max_prompt_tokens + max(settings.max_new_tokens, settings.eval_max_new_tokens)
     if longest > architecture.spec.context_limit:

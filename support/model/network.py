@@ -43,6 +43,9 @@ class Network:
     def __init__(self, architecture: Architecture, mesh: AnyMesh, dtype: str, remat: bool = False) -> None:
         self.architecture, self.spec, self.config = architecture, architecture.spec, architecture.config
         self.mesh, self.dtype, self.remat = mesh, jnp.dtype(dtype), remat
+        if hasattr(self.config, "dtype"):
+            # Qwen's layers cast everything to their config's type, which is float32 whatever was loaded.
+            self.config = dataclasses.replace(self.config, dtype=self.dtype, param_dtype=self.dtype)
         self.spec.require_tp(mesh.shape["tp"])
         non_layer, layer = self._abstract_model(0), self._abstract_model(1).layers[0]
         tunix_fixes.avoid_transposes(layer)

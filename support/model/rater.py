@@ -31,7 +31,7 @@ class Rater:
     def __init__(self, name: str, settings: Settings) -> None:
         read_spec(find_config(name), name=name)  # Refuse it before its weights are fetched.
         devices, folder = list(judge_mesh(settings).devices.flat), model_folder(name)
-        architecture = read_architecture(read_config(folder), dtype=settings.dtype)
+        architecture = read_architecture(read_config(folder))
         # It reads one row at a time, so devices that its heads cannot use stay idle.
         tp = architecture.spec.widest_tp(len(devices))
         self.network = Network(architecture, make_mesh(devices[:tp], 1, tp), settings.dtype)

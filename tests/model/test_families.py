@@ -108,3 +108,9 @@ def test_each_family_fits_at_full_size(profile, model, parameters, tmp_path):
     budget = memory.memory_budget(settings)
     budget.check()
     assert math.isclose(budget.phases["train"]["weights"] * 2**30, 2 * parameters / settings.mesh_tp, rel_tol=1e-3)
+
+
+def test_a_model_too_large_for_its_chip_is_refused(tmp_path):
+    settings = choose("colab", {"model": "Qwen/Qwen3-4B", "run_dir": str(tmp_path)}).settings
+    with pytest.raises(UserError, match=r"GiB a chip.*smaller model"):
+        memory.memory_budget(settings).check()

@@ -144,14 +144,20 @@ def test_the_cache_is_split_over_the_whole_mesh(policy):
     assert cache[0].keys.addressable_shards[0].data.size * 8 == cache[0].keys.size
 
 
-def test_activations_are_sharded_even_on_a_cpu(policy):
+@pytest.mark.parametrize("model", ["tiny-gemma2", "tiny-qwen2"])
+def test_activations_are_sharded_even_on_a_cpu(model):
+    policy = load_policy(smoke(model=model, mesh_tp=2))
+
     def run(tokens):
         return policy.network.hidden(policy.weights, None, tokens, tokens, np.ones((2, 4, 4), bool))
 
     assert str(jax.make_jaxpr(run)(np.ones((2, 4), np.int32))).count("sharding_constraint") >= 5
 
 
-def test_chips_exchange_data_twice_a_layer(policy):
+@pytest.mark.parametrize("model", ["tiny-gemma2", "tiny-qwen3"])
+def test_chips_exchange_data_twice_a_layer(model):
+    policy = load_policy(smoke(model=model))
+
     def run(weights, *inputs):
         return policy.network.run_layers(range(2), weights, None, *inputs)[0]
 
