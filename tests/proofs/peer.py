@@ -1,11 +1,24 @@
-"""Runs in the peers' environment. `logits` computes with transformers and PEFT; `trl` takes a real GRPO step."""
+"""Runs in the peers' environment.
+
+`save` writes random checkpoints, `logits` computes with transformers and PEFT, and `trl` takes a real GRPO step.
+"""
 
 import json
 import sys
 
 import numpy as np
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+
+
+def save(jobs_file):
+    torch.manual_seed(0)
+    for folder, config in json.load(open(jobs_file)).items():  # noqa: PTH123, SIM115
+        model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**config))
+        with torch.no_grad():
+            for parameter in model.parameters():  # Fresh norms and biases would hide being left out.
+                parameter += 0.15 * torch.randn_like(parameter)
+        model.to(torch.bfloat16).save_pretrained(folder, max_shard_size="20KB")
 
 
 def logits(jobs_file, out_file):
@@ -18,6 +31,9 @@ def logits(jobs_file, out_file):
             model = PeftModel.from_pretrained(model, job["adapter"])
         with torch.no_grad():
             found[name] = model(torch.tensor(job["tokens"])).logits.numpy()
+        for index, prompt in enumerate(job.get("prompts", [])):
+            options = {"max_new_tokens": job["new_tokens"], "do_sample": False, "eos_token_id": None}
+            found[f"{name} {index}"] = model.generate(torch.tensor([prompt]), **options)[0, len(prompt) :].numpy()
     np.savez(out_file, **found)
 
 
@@ -52,4 +68,4 @@ def trl(folder, reward_dir, scratch):
     print(json.dumps(list(trainer._logs["advantages"])))
 
 
-{"logits": logits, "trl": trl}[sys.argv[1]](*sys.argv[2:])
+{"save": save, "logits": logits, "trl": trl}[sys.argv[1]](*sys.argv[2:])
