@@ -200,8 +200,8 @@ def export(
     sets: Sets = None,
 ) -> None:
     """Write a checkpoint's adapter to the run's export/."""
+    from support.evaluation import export
     from support.evaluation.stored_run import load_step
-    from support.run import export
     from support.run.choices import stored_with
 
     stored = stored_with(folder, _pairs(sets))

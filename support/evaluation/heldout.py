@@ -10,6 +10,7 @@ from typing import Any
 
 from support.data import problems
 from support.errors import UserError
+from support.evaluation.card import refresh_cards
 from support.evaluation.intervals import paired
 from support.evaluation.soundness import follows_solution
 from support.facts.layout import layout_of
@@ -99,7 +100,10 @@ def _compare(rows: list[tuple[Measures, Measures]]) -> dict[str, dict[str, Any]]
 
 
 def evaluate(run: RunFolder, step: int, items: Sequence[Item]) -> dict[str, Any]:
-    """The run's own evaluation, from graded held-out items. It is written to evaluation.json and completions.jsonl."""
+    """The run's own evaluation, from graded held-out items.
+
+    It is written to evaluation.json and completions.jsonl, and to the cards of an export of the same step.
+    """
     evaluation = summarise(run, step, items, len(run.prompts("heldout")))
     lines = (
         json.dumps(
@@ -111,6 +115,7 @@ def evaluate(run: RunFolder, step: int, items: Sequence[Item]) -> dict[str, Any]
     with writing_to(run.path):
         write_whole(run.path / "completions.jsonl", "".join(line + "\n" for line in lines))
         write_whole(run.path / "evaluation.json", json.dumps(evaluation, indent=1))
+        refresh_cards(run, evaluation)
     return evaluation
 
 

@@ -1,4 +1,7 @@
-"""Write and read adapters in PEFT's format, and write a merged model. Tunix's own saver empties its output folder."""
+"""Write adapters, a merged model and their tokenizer in the hub's formats, and read adapters back.
+
+Tunix's own saver empties its output folder.
+"""
 
 import json
 import shutil
@@ -10,7 +13,7 @@ import numpy as np
 import safetensors.numpy
 
 from support.errors import UserError
-from support.model.files import TOKENIZER_FILES
+from support.model.base_model import describe_base
 from support.model.loading import Policy, read_config
 from support.model.network import Arrays, Network
 from support.run.storage import write_whole
@@ -18,6 +21,9 @@ from support.settings import Settings
 
 _RENAMED = {"q_einsum": ["q_proj"], "kv_einsum": ["k_proj", "v_proj"], "attn_vec_einsum": ["o_proj"]}
 _RENAMED["qkv_einsum"] = ["q_proj", "k_proj", "v_proj"]
+
+# By name, since a config.json or an index of shards would make an adapter's folder look like a whole model.
+_VOCABULARY = "tokenizer.json tokenizer.model vocab.json merges.txt added_tokens.json special_tokens_map.json"
 
 
 def _modules(network: Network) -> Iterator[tuple[str, int, list[str]]]:
@@ -79,11 +85,10 @@ def export_adapter(policy: Policy, adapters: Arrays, settings: Settings, folder:
         tensors |= {f"base_model.model.{path}.lora_A.weight": a, f"base_model.model.{path}.lora_B.weight": b}
         modules.add(path.rpartition(".")[2])
     _save(tensors, folder / "adapter_model.safetensors")
-    base = "google/" + settings.model.split("/")[3] if settings.model.startswith("kaggle:google/") else settings.model
     config = {
         "peft_type": "LORA",
         "task_type": "CAUSAL_LM",
-        "base_model_name_or_path": base,
+        "base_model_name_or_path": describe_base(settings.model, policy.folder).hub_id or str(policy.folder.resolve()),
         "r": settings.lora_rank,
         "lora_alpha": settings.lora_alpha,
         "target_modules": sorted(modules),
@@ -93,7 +98,7 @@ def export_adapter(policy: Policy, adapters: Arrays, settings: Settings, folder:
 
 
 def export_model(policy: Policy, adapters: Arrays, folder: Path) -> None:
-    """Write the base model with the adapters merged in, and its tokenizer, to `folder` in transformers' format.
+    """Write the base model with the adapters merged in to `folder` in transformers' format.
 
     It is float32: much of what a low learning rate teaches is smaller than bfloat16's rounding.
     """
@@ -104,7 +109,31 @@ def export_model(policy: Policy, adapters: Arrays, folder: Path) -> None:
             a, b = factors[name]
             tensors[name] += policy.network.lora_scale * (b @ a)
         _save(tensors, folder / shard.name)
-    for file in {file for pattern in TOKENIZER_FILES for file in policy.folder.glob(pattern)}:
-        shutil.copyfile(file, folder / file.name)
-    config = read_config(policy.folder) | {"torch_dtype": "float32", "dtype": "float32"}
-    write_whole(folder / "config.json", json.dumps(config, indent=1))
+    for index in policy.folder.glob("*.safetensors.index.json"):
+        shutil.copyfile(index, folder / index.name)
+    changed = {"torch_dtype": "float32", "dtype": "float32", "eos_token_id": policy.chat.stop_tokens}
+    write_whole(folder / "config.json", json.dumps(read_config(policy.folder) | changed, indent=1))
+
+
+def export_chat(policy: Policy, settings: Settings, folder: Path) -> None:
+    """Write the tokenizer, a chat template that gives the training prompt, and evaluation's way of decoding."""
+    for name in _VOCABULARY.split():
+        if (policy.folder / name).exists():
+            shutil.copyfile(policy.folder / name, folder / name)
+    stored, template = policy.folder / "tokenizer_config.json", policy.chat.as_jinja()
+    # Without a config.json beside it, a tokenizer must name its own class.
+    config = {"tokenizer_class": "PreTrainedTokenizerFast"} | json.loads(
+        stored.read_bytes() if stored.exists() else "{}"
+    )
+    # The template goes in both places: transformers prefers the file, and llama.cpp's converter the config.
+    config |= {"chat_template": template, "clean_up_tokenization_spaces": False}
+    write_whole(folder / "tokenizer_config.json", json.dumps(config, indent=1))
+    write_whole(folder / "chat_template.jinja", template)
+    generation = {
+        "do_sample": False,
+        "repetition_penalty": 1.0,
+        "max_new_tokens": settings.eval_max_new_tokens or settings.max_new_tokens,
+        "eos_token_id": policy.chat.stop_tokens,
+        "pad_token_id": policy.chat.stop_tokens[-1],
+    }
+    write_whole(folder / "generation_config.json", json.dumps(generation, indent=1))

@@ -53,7 +53,8 @@ def check_disk(run: RunFolder, policy: Policy, steps: int) -> None:
     # Adapters, two moments and a warm start's reference, in the latest checkpoints, the best and the one being written.
     checkpoints = min(settings.checkpoints_kept, steps + 1) + 2
     logs = steps * settings.prompts_per_step * settings.row_tokens * LOG_BYTES_A_TOKEN
-    needed = adapter * (4 * checkpoints + 1) + base * settings.export_merged + logs
+    exported = 4  # For PEFT and for Tunix, and both again in the launcher's archive.
+    needed = adapter * (4 * checkpoints + exported) + base * settings.export_merged + logs
     used = sum(file.stat().st_size for file in run.path.rglob("*") if file.is_file())
     free = shutil.disk_usage(run.path).free + used
     on_kaggle = run.path.absolute().is_relative_to("/kaggle/working")
@@ -62,6 +63,7 @@ def check_disk(run: RunFolder, policy: Policy, steps: int) -> None:
             f"The run may write {needed / 1e9:.1f} GB, which {run.path} has no room for. "
             "Free some space, lower checkpoints_kept, or turn export_merged off."
         )
+    # The export's files take the place of the checkpoint being written.
     if on_kaggle and checkpoints * FILES_A_CHECKPOINT > KAGGLE_OUTPUT_FILES * 0.8:
         raise UserError(f"Kaggle keeps {KAGGLE_OUTPUT_FILES} output files. Lower checkpoints_kept.")
 

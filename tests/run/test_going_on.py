@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from support.errors import UserError
+from support.evaluation.export import export
 from support.run import checkpoints
 from support.run.choices import choose
-from support.run.export import export
 from support.run.folder import RunFolder
 from support.training.prompts import ensure_prompts
 from tests.helpers import files_in, same, smoke, trainer_for
@@ -56,7 +56,9 @@ def test_of_several_sessions_outputs_the_furthest_is_taken(policy, tmp_path, ear
     assert RunFolder.open(smoke(run_dir=tmp_path / "third", continue_from=tmp_path / "input")).saved_steps == [4, 5]
 
 
-@pytest.mark.parametrize("place", ["..", ".", "checkpoints/actor/4", "export/adapter"])
+@pytest.mark.parametrize(
+    "place", ["..", ".", "checkpoints/actor/4", "export/adapter", "export/adapter/checkpoints/actor/4"]
+)
 def test_a_new_run_starts_from_a_run_a_checkpoint_or_an_adapter(policy, tmp_path, earlier, place):
     trainer = trainer_for(policy, tmp_path, start_from=earlier.run.path / place, steps=1, learning_rate=0.5, seed=7)
     trainer.train()
