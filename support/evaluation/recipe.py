@@ -40,7 +40,7 @@ def _public(settings: dict[str, Any]) -> Recipe:
 
 def recipe_of(manifest: Manifest, step: int) -> tuple[Recipe, dict[int, Recipe]]:
     """The settings that trained this step, and by their last step, what earlier sessions had otherwise."""
-    then, earlier = manifest["settings"], {}
+    then, earlier = manifest["settings"], dict[int, Recipe]()
     recipe = _public(then)
     for change in reversed(manifest.get("earlier_settings", [])):
         then = then | change["settings"]
