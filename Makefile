@@ -3,8 +3,9 @@ READY := .venv/.ready
 CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
 UV = $(firstword $(wildcard $(BIN)/uv) $(shell command -v uv) $(BIN)/uv)
 PEERS := .venv-peers
+LLAMA := .llama.cpp
 
-.PHONY: setup gym wandb run test lab lint proofs bench bench-audit bench-judge bench-precision bench-scaling bench-full-size rates experiment notebooks docs lock
+.PHONY: setup gym wandb run test lab lint llama-cpp proofs bench bench-audit bench-judge bench-precision bench-scaling bench-full-size rates experiment notebooks docs lock
 
 setup: $(READY)
 
@@ -45,7 +46,14 @@ $(PEERS)/.ready: benchmarks/peers.txt
 	$(PEERS)/bin/pip install --quiet --requirement benchmarks/peers.txt
 	@touch $@
 
-proofs: gym wandb $(PEERS)/.ready
+# An export is checked in llama.cpp. That proof skips without it.
+llama-cpp:
+	@test -x $(LLAMA)/bin/llama-server \
+	  || { test -n "$(CONDA)" && $(CONDA) create --yes --quiet --prefix "$(CURDIR)/$(LLAMA)" \
+	       --override-channels --channel conda-forge "llama.cpp=9222=cpu*"; } \
+	  || echo "llama.cpp was not installed, so its proof will be skipped. It needs micromamba or conda."
+
+proofs: gym wandb llama-cpp $(PEERS)/.ready
 	UV=$(abspath $(UV)) $(BIN)/pytest -n 2 -m slow $(ARGS)
 
 bench: $(READY) $(PEERS)/.ready
