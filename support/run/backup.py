@@ -1,13 +1,14 @@
 """Copy a run to another folder, so that the copy can be resumed however early the copying is cut short."""
 
 import contextlib
-import shutil
 import sqlite3
+import tempfile
 from pathlib import Path
 
 from support.errors import UserError
 from support.run.manifest import read_manifest
 from support.run.origin import saved_steps
+from support.run.replacing import discard, listed, readable, update
 
 # Checkpoints come after the logs that they count on, and before the results, which must not take their room.
 # The manifest, which makes a folder a run, comes last.
@@ -56,31 +57,27 @@ def copy_run(source: Path, target: Path) -> None:
     for name in CONTENTS:
         if name == "checkpoints":
             _copy_checkpoints(source / name / "actor", target / name / "actor")
-        elif (source / name).exists():
+        else:
             _copy(source / name, target / name)
 
 
 def _copy(source: Path, target: Path) -> None:
-    """Copy a file or folder without its permissions, since an attached Kaggle output is read-only."""
-    target.parent.mkdir(parents=True, exist_ok=True)
+    """Copy what differs of a file or folder, without its permissions, since an attached Kaggle output is read-only."""
     if source.is_dir():
-        for child in source.iterdir():
-            _copy(child, target / child.name)
-        return
-    draft = target.with_name(f".{target.name}.copying")
-    draft.unlink(missing_ok=True)
-    try:
-        if source.suffix == ".sqlite":  # The judge may be writing to it.
+        for name in listed(source):
+            _copy(source / name, target / name)
+    elif (file := readable(source)) and source.suffix == ".sqlite":  # The judge may be writing to it.
+        with tempfile.TemporaryDirectory() as folder:
+            snapshot = Path(folder) / source.name
             with (
-                contextlib.closing(sqlite3.connect(source)) as live,
-                contextlib.closing(sqlite3.connect(draft)) as copy,
+                contextlib.closing(sqlite3.connect(file)) as live,
+                contextlib.closing(sqlite3.connect(snapshot)) as copy,
             ):
                 live.backup(copy)
-        else:
-            shutil.copyfile(source, draft)
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
+            update(snapshot, target)
+    elif file:
+        # The manifest is looked for under its own name only, and is small.
+        update(file, target, never_absent=source.name == "manifest.json")
 
 
 def _copy_checkpoints(source: Path, target: Path) -> None:
@@ -88,7 +85,7 @@ def _copy_checkpoints(source: Path, target: Path) -> None:
         return {path.parent.name for path in folder.glob("*/progress.json") if path.parent.name.isdecimal()}
 
     scratch = target.parent / ".unfinished"
-    shutil.rmtree(scratch, ignore_errors=True)
+    discard(scratch)
     try:
         for step in sorted(steps(source) - steps(target), key=int, reverse=True):
             _copy(source / step, scratch / step)
@@ -98,4 +95,4 @@ def _copy_checkpoints(source: Path, target: Path) -> None:
             scratch.mkdir(exist_ok=True)
             (target / step).rename(scratch / step)
     finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+        discard(scratch)
