@@ -5,7 +5,7 @@ UV = $(firstword $(wildcard $(BIN)/uv) $(shell command -v uv) $(BIN)/uv)
 PEERS := .venv-peers
 LLAMA := .llama.cpp
 
-.PHONY: setup gym wandb run test lab lint llama-cpp proofs bench bench-audit bench-judge bench-precision bench-scaling bench-full-size rates experiment notebooks docs lock
+.PHONY: setup gpu gym wandb run test lab lint llama-cpp proofs bench bench-audit bench-judge bench-precision bench-scaling bench-full-size rates experiment notebooks docs lock
 
 setup: $(READY)
 
@@ -18,6 +18,10 @@ $(READY): requirements.txt pyproject.toml
 	  || { echo "Python 3.12 is needed. Install uv (pip install uv), micromamba or conda, and run make again."; exit 1; }
 	$(UV) pip install --quiet --compile-bytecode --python $(BIN)/python --editable ".[dev]"
 	@touch $@
+
+# CUDA's JAX, for the gpu profile: several GB, on Linux only.
+gpu: $(READY)
+	$(UV) pip install --quiet --python $(BIN)/python --editable ".[gpu]"
 
 # One of its packages is built from source, so it needs a C compiler.
 gym: $(READY)

@@ -1,8 +1,13 @@
 """Claim the devices that the settings expect, and lay them out as a mesh."""
 
+import importlib.util
+import os
+import re
+
 import jax
 import numpy as np
 import tenacity
+from jax.experimental.compilation_cache import compilation_cache
 from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
 
 from support.errors import UserError
@@ -11,6 +16,13 @@ from support.settings import Settings
 
 AXES = ("fsdp", "tp")
 AnyMesh = Mesh | AbstractMesh
+_BUSY = r"(?is).*(already in use|busy)"
+_IF_BUSY = "Shut down the other notebook or program that uses it, and try again."
+_IF_ABSENT = {
+    "cpu": "Restart this kernel.",
+    "tpu": "Choose a TPU as the session's accelerator. If it is chosen, start a new session: a host may give none.",
+    "gpu": "Check that `nvidia-smi` lists a GPU with free memory, or choose the profile that matches this machine.",
+}
 
 
 def claim_devices(accelerator: str, count: int) -> list[jax.Device]:
@@ -18,6 +30,7 @@ def claim_devices(accelerator: str, count: int) -> list[jax.Device]:
 
     On a CPU they are virtual. An accelerator never falls back to the CPU.
     """
+    _require_library(accelerator)
     jax.config.update("jax_compilation_cache_dir", str(cache_folder("compiled")))
     # With a limit, JAX also locks the cache, so two notebooks never read each other's half-written entry.
     jax.config.update("jax_compilation_cache_max_size", 4 << 30)
@@ -30,10 +43,8 @@ def claim_devices(accelerator: str, count: int) -> list[jax.Device]:
                 jax.config.update("jax_num_cpu_devices", count)
         devices = _start_backend(accelerator)
     except RuntimeError as error:
-        raise UserError(
-            f"JAX could not start {count} {accelerator.upper()} device(s): {error} "
-            "Check the session's accelerator, shut down any other notebook that uses it, and restart this kernel."
-        ) from None
+        remedy = _IF_BUSY if re.match(_BUSY, str(error)) else _IF_ABSENT[accelerator]
+        raise UserError(f"JAX could not start {count} {accelerator.upper()} device(s): {error} {remedy}") from None
     if len(devices) < count:
         raise UserError(
             f"These settings need {count} {accelerator.upper()} devices and JAX sees {len(devices)}. "
@@ -42,9 +53,21 @@ def claim_devices(accelerator: str, count: int) -> list[jax.Device]:
     return devices[:count]
 
 
+def _require_library(accelerator: str) -> None:
+    """Raise UserError if JAX's library for this accelerator is not installed. A plain install has neither."""
+    if accelerator == "tpu" and not (importlib.util.find_spec("libtpu") or os.environ.get("TPU_LIBRARY_PATH")):
+        missing = f"libtpu is not installed. On a TPU machine, run `pip install 'jax[tpu]=={jax.__version__}'`"
+    elif accelerator == "gpu" and not importlib.util.find_spec("jax_plugins"):
+        missing = f"JAX is installed without CUDA. Run `make gpu`, or `pip install 'jax[cuda12]=={jax.__version__}'`"
+    else:
+        return
+    kind = accelerator.upper()
+    raise UserError(f"These settings need a {kind}, and {missing}. Without a {kind}, choose another profile.")
+
+
 # Kaggle keeps a TPU claimed for up to 30 seconds after its process has ended.
 @tenacity.retry(
-    retry=tenacity.retry_if_exception_message(match=r"(?is).*(already in use|busy)"),
+    retry=tenacity.retry_if_exception_message(match=_BUSY),
     stop=tenacity.stop_after_attempt(10),
     wait=tenacity.wait_fixed(5),
     reraise=True,
@@ -71,9 +94,16 @@ def policy_mesh(settings: Settings) -> Mesh:
 
 
 def judge_mesh(settings: Settings) -> Mesh:
-    """A mesh of the run's last `judge_devices` devices, or of the policy's first if the judge has none of its own."""
+    """A mesh of the run's last `judge_devices` devices, or of the policy's first if the judge has none of its own.
+
+    On TPU chips that leave out the first, this process stops using the compilation cache.
+    """
     devices = _claim_for_run(settings)
     chosen = devices[-settings.judge_devices :] if settings.judge_devices else devices[:1]
+    if settings.accelerator == "tpu" and devices[0] not in chosen:
+        # A cached program can halt such chips (jax-ml/jax#38004). JAX has one switch a process, and reads it once.
+        jax.config.update("jax_enable_compilation_cache", False)
+        compilation_cache.reset_cache()
     return make_mesh(chosen, 1, len(chosen))
 
 

@@ -17,7 +17,9 @@ from support.errors import Interrupted, StopRun, UserError
 from support.redaction import move_to_environment
 from support.run.choices import choose
 from support.run.clock import STARTED_AT
+from support.run.device_check import check_for_series
 from support.run.folder import RunFolder, exclusively
+from support.run.kernel_start import KERNEL_ARGUMENTS, kernel_errors
 from support.run.storage import writing_to
 from support.run.trackers import check_trackers
 from support.settings import project_folder, shipped_folder
@@ -43,7 +45,7 @@ def execute(notebook: Path, run: RunFolder, overrides: Mapping[str, Any]) -> Non
         """Ctrl-C goes to the kernel, so that training can save. Papermill would shut it down at once."""
 
         async def start_kernel(self, **options: Any) -> None:  # type: ignore[override]
-            await super().start_kernel(**options)
+            await super().start_kernel(**options, stderr=errors)
             signal.signal(signal.SIGINT, self._pass_on)
 
         async def _async_interrupt_kernel(self) -> None:
@@ -58,17 +60,17 @@ def execute(notebook: Path, run: RunFolder, overrides: Mapping[str, Any]) -> Non
     os.environ["JUPYTER_PREFER_ENV_PATH"] = "1"  # This environment's kernel, not the host's.
     executed.parent.mkdir(exist_ok=True)
     try:
-        papermill.execute_notebook(
-            notebook,
-            executed,
-            {**overrides, "profile": run.settings.profile, "run_dir": str(run.path)},
-            kernel_name="python3",
-            kernel_manager_class=Kernel,
-            progress_bar=False,
-            stdout_file=sys.stdout,
-            # A host's IPython configuration may name a kernel class that only its own Python has.
-            extra_arguments=["--IPKernelApp.kernel_class=ipykernel.ipkernel.IPythonKernel", "--log-level=ERROR"],
-        )
+        with kernel_errors(notebook.name) as errors:
+            papermill.execute_notebook(
+                notebook,
+                executed,
+                {**overrides, "profile": run.settings.profile, "run_dir": str(run.path)},
+                kernel_name="python3",
+                kernel_manager_class=Kernel,
+                progress_bar=False,
+                stdout_file=sys.stdout,
+                extra_arguments=list(KERNEL_ARGUMENTS),
+            )
     except papermill.PapermillExecutionError as error:
         if sentence := _SENTENCES.get(error.ename):
             raise sentence(error.evalue) from None
@@ -100,6 +102,7 @@ def run_series(profile: str, overrides: Mapping[str, Any], only: Collection[int]
     check_trackers(settings)
     move_to_environment(dict(settings))
     with writing_to(settings.folder), exclusively(settings.folder, "series"):
+        check_for_series(settings, only)
         run, stop = choices.open(), None
         # As validated, so that every notebook is given exactly these values, and without their secrets.
         given = settings.model_dump(mode="json", include=set(overrides) - {"profile"})
