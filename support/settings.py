@@ -169,7 +169,8 @@ class JudgeSettings(Section):
     judge_url: Annotated[str, Field(repr=False)] = ""
     """An OpenAI-compatible base URL, ending in `/v1`. A password in it is used, and never stored."""
     judge_thinking: str = "minimal"
-    """Gemini's thinking level, a token budget for 2.5 models, or empty to send neither."""
+    """`minimal` is the least thinking that the Gemini model takes.
+    Any other level, or a token budget for 2.5 models, is sent as it is. Empty sends neither."""
     judge_json_mode: Literal["schema", "object", "none"] = "schema"
     """How an OpenAI-compatible server is asked for JSON. DeepSeek needs `object`."""
     judge_extra_body: Annotated[dict[str, Any], Field(repr=False)] = {}
@@ -191,7 +192,8 @@ class JudgeSettings(Section):
     spending_cap: Amount = 20
     """The most dollars to spend on the judge, over all of a run's sessions."""
     local_judge_model: Location = SMOLLM2
-    """The model that `judge: local` loads."""
+    """The model that `judge: local` loads. The default marks no better than chance.
+    `kaggle` names Gemma 3 12B. `colab` and `gpu` name none, so there you must."""
     judge_devices: Whole = 0
     """Devices that the local judge takes from the mesh. With 0 it shares the policy's first."""
     judge_max_tokens: Count = 4096
@@ -349,6 +351,12 @@ class Settings(
         for name in ("prompts_per_step", "eval_batch"):
             if getattr(self, name) % fsdp:
                 raise ValueError(f"{name} must be a multiple of the mesh's fsdp axis, which is {fsdp}")
+        for name, judge in (("judge", self), ("eval_judge", self.with_judge(self.eval_judge, self.eval_judge_model))):
+            if judge.judge == "local" and not (judge.judge_model or judge.local_judge_model):
+                raise ValueError(
+                    f"{name} is local, and this profile has no local judge: set local_judge_model to a model "
+                    "that marks well and fits beside the policy, or choose gemini or openai"
+                )
         if self.write_criteria and self.judge not in ("gemini", "openai"):
             raise ValueError("write_criteria needs a judge that writes text: gemini or openai")
         if self.time_limit_hours and self.reserve_minutes >= 60 * self.time_limit_hours:

@@ -22,4 +22,6 @@ max_grad_norm: 0.1
 epochs: 1
 credit: outcome
 judge: gemini
+# The default marks no better than chance, and Gemma 3 12B needs chips of its own.
+local_judge_model: ""
 spending_cap: 20

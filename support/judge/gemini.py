@@ -16,23 +16,43 @@ from support.judge.request import BadVerdict, CutOff, RateLimited, Reply, Reques
 from support.judge.secrets import redact, secret_forms
 from support.judge.transport import bounded_client
 from support.run.clock import Clock
-from support.settings import JudgeSettings
+from support.settings import SMOLLM2, JudgeSettings
 
 DEFAULT_MODEL = "gemini-3.5-flash-lite"
+LEAST = "minimal"
+# What the least thinking is sent as: a level, a budget, or nothing.
+LEAST_THINKING = {
+    "gemini-2.5-flash-lite": "",
+    "gemini-3.1-flash-lite": "minimal",
+    "gemini-3.5-flash-lite": "minimal",
+    "gemini-3.5-flash": "minimal",
+    "gemini-3.6-flash": "minimal",
+    "gemini-3.7-flash": "low",
+    "gemini-3.8-flash": "low",
+    "gemini-4-hydrogen": "low",
+    "gemini-helium": "minimal",
+}
+# For any other model, in turn. Sending nothing comes last: a model's own default may spend the whole output cap.
+_LEAST_TO_TRY = ("minimal", "low", "0", "")
 _REFUSALS = {"SAFETY", "RECITATION", "LANGUAGE", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII"}
 
 # An unknown finish reason is handled below. The SDK would also print a warning for it.
 warnings.filterwarnings("ignore", message=".* is not a valid (FinishReason|BlockedReason)")
 
 
+class _BadRequest(Exception):
+    """Gemini refused a field of the request, and may not have said which."""
+
+
 class Gemini:
     def __init__(self, settings: JudgeSettings, clock: Clock) -> None:
         key = (os.environ.get("GEMINI_API_KEY") or os.environ.get("GOOGLE_API_KEY") or "").strip()
         if not key:
-            raise StopRun("The Gemini judge needs a key: set GEMINI_API_KEY, or choose judge=local.")
+            raise StopRun(f"The Gemini judge needs a key: set GEMINI_API_KEY, or {_another_judge(settings)}.")
         self._model, self._settings = settings.judge_model or DEFAULT_MODEL, settings
         self.secrets, self._has_answered = secret_forms(settings, key), False
         self.prices = prices_for(self._model, settings)
+        self._thinking_to_try = _thinking_to_try(self._model, settings.judge_thinking)
         self.identity = json.dumps(["gemini", self._model, settings.judge_thinking])
         options = types.HttpOptions(
             base_url=settings.judge_url or None,
@@ -42,7 +62,14 @@ class Gemini:
         self._client = genai.Client(vertexai=False, api_key=key, http_options=options)
 
     def send(self, request: Request) -> Reply:
-        thinking = self._settings.judge_thinking
+        for thinking in self._thinking_to_try:
+            try:
+                return self._send(request, thinking)
+            except _BadRequest as error:
+                said = str(error)
+        raise StopRun(f"Gemini refused the request ({said}): check judge_model and judge_thinking.")
+
+    def _send(self, request: Request, thinking: str) -> Reply:
         amount: dict[str, Any] = (
             {"thinking_budget": int(thinking)} if thinking.isdecimal() else {"thinking_level": thinking}
         )
@@ -65,11 +92,13 @@ class Gemini:
         except (httpx2.HTTPError, ValueError, TypeError, AttributeError) as error:
             # The last three are how the SDK meets a 200 whose body is not the JSON that it expects.
             raise TransientError(f"no usable reply from Gemini ({type(error).__name__})") from None
-        self._has_answered = True
+        self._has_answered, self._thinking_to_try = True, (thinking,)
         usage = response.usage_metadata or types.GenerateContentResponseUsageMetadata()
         billed_output = (usage.candidates_token_count or 0) + (usage.thoughts_token_count or 0)
         version = response.model_version or self._model
-        return Reply(response.text or "", usage.prompt_token_count, billed_output, version, _unusable(response))
+        return Reply(
+            response.text or "", usage.prompt_token_count, billed_output, version, _unusable(response, self._settings)
+        )
 
     def _diagnose(self, error: errors.APIError) -> Exception:
         code, message, body = error.code, str(error.message or ""), json.dumps(error.details)
@@ -99,19 +128,32 @@ class Gemini:
             return Unreadable("the group is too long for Gemini")
         if error.status == "FAILED_PRECONDITION":
             return StopRun(
-                "Gemini is not available to this region or billing account: enable billing, or use judge=local."
+                "Gemini is not available to this region or billing account: "
+                f"enable billing, on Colab try a new runtime, or {_another_judge(self._settings)}."
             )
-        said = redact(message, self.secrets)[:200]
-        return StopRun(f"Gemini refused the request ({said}): check judge_model and judge_thinking.")
+        return _BadRequest(redact(message, self.secrets)[:200])
 
 
-def _unusable(response: types.GenerateContentResponse) -> Exception | None:
+def _thinking_to_try(model: str, asked: str) -> tuple[str, ...]:
+    if asked != LEAST:
+        return (asked,)
+    return (LEAST_THINKING[model],) if model in LEAST_THINKING else _LEAST_TO_TRY
+
+
+def _another_judge(settings: JudgeSettings) -> str:
+    """Advice that holds under these settings."""
+    if settings.local_judge_model in ("", SMOLLM2):
+        return "choose judge=openai, or judge=local with a capable model in local_judge_model"
+    return f"choose judge=local{' and clear judge_model' * bool(settings.judge_model)}"
+
+
+def _unusable(response: types.GenerateContentResponse, settings: JudgeSettings) -> Exception | None:
     if response.prompt_feedback and response.prompt_feedback.block_reason:
         return Unreadable(f"Gemini blocked the request ({response.prompt_feedback.block_reason.value})")
     finish = response.candidates[0].finish_reason if response.candidates else None
     reason = finish.value if finish else "no candidate"
     if reason == "PUP_LIMITED_DISABLED":
-        return StopRun("Google has restricted this account: see Google AI Studio, or use judge=local.")
+        return StopRun(f"Google has restricted this account: see Google AI Studio, or {_another_judge(settings)}.")
     if reason in _REFUSALS:
         return Unreadable(f"Gemini blocked its answer ({reason})")
     if reason == "MAX_TOKENS":
