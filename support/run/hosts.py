@@ -2,14 +2,19 @@
 
 import importlib.metadata
 import os
+import re
 import subprocess
 import sys
 from collections.abc import Callable
+from pathlib import Path
 
 SECRETS = (
     *("GEMINI_API_KEY", "JUDGE_API_KEY", "JUDGE_URL", "JUDGE_EXTRA_BODY", "REWARD_TOKEN"),
     *("HF_TOKEN", "KAGGLE_API_TOKEN", "WANDB_API_KEY"),
 )
+# What runs the host's notebook. Colab's kernel cannot start under our IPython.
+_KERNEL_PACKAGES = re.compile(r"ipy|jupyter|nb|(comm|debugpy|matplotlib-inline|pyzmq|tornado|traitlets)==")
+_HOST_PINS = ("UV_CONSTRAINT", "UV_BUILD_CONSTRAINT", "TPU_LIBRARY_PATH")
 
 
 def _store() -> Callable[[str], str] | None:
@@ -25,18 +30,27 @@ def _store() -> Callable[[str], str] | None:
     return None
 
 
+def _accelerator_library() -> list[str]:
+    if {"ISTPUVM", "TPU_ACCELERATOR_TYPE"} & set(os.environ):
+        return ["jax[tpu]"]
+    return ["jax[cuda12]"] if Path("/dev/nvidiactl").exists() else []
+
+
 def finish_install() -> None:
-    """Install what this package needs into the kernel's Python. If that changed anything, ask for a restart."""
+    """Install what this package needs into the kernel's Python. If that changed anything, ask for a restart.
+
+    The host keeps its own Jupyter and IPython.
+    """
 
     def installed() -> set[tuple[str, str]]:
         return {(each.name, each.version) for each in importlib.metadata.distributions()}
 
-    needed = [each for each in importlib.metadata.requires("show-your-work") or [] if "extra ==" not in each]
-    tpu = ["jax[tpu]"] if {"ISTPUVM", "TPU_ACCELERATOR_TYPE"} & set(os.environ) else []
-    before = installed()
-    subprocess.run(
-        [sys.executable, "-m", "uv", "pip", "install", "-q", "-p", sys.executable, *needed, *tpu], check=True
-    )
+    for name in _HOST_PINS:  # uv and JAX would prefer the host's versions to ours.
+        os.environ.pop(name, None)
+    pins = importlib.metadata.requires("show-your-work") or []
+    needed = [each for each in pins if "extra ==" not in each and not _KERNEL_PACKAGES.match(each)]
+    before, install = installed(), [sys.executable, "-m", "uv", "pip", "install", "-q", "-p", sys.executable]
+    subprocess.run([*install, *needed, *_accelerator_library()], check=True)
     if installed() != before:
         raise RuntimeError("Installed. Restart the session, so that the new versions load, and run all again.")
 
