@@ -1,4 +1,5 @@
-# A tiny random Gemma 2 on eight virtual devices. It learns nothing, and runs every line that `kaggle` does.
+# A tiny random Gemma 2 on eight virtual devices, laid out as in `kaggle`. It learns nothing.
+# It has no bfloat16, judge, overlap or mix: `make proofs` rehearses those with `kaggle` itself, made small.
 profile: smoke
 model: tiny-gemma2
 mesh_fsdp: 2
