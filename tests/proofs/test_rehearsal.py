@@ -21,7 +21,7 @@ SMALL_KAGGLE = {
     **{"model": "tiny-gemma2", "accelerator": "cpu", "lora_rank": 4, "logit_chunk": 16},
     **{"prompt_count": 8, "heldout_count": 4, "validation_count": 2, "max_prompt_tokens": 256, "max_new_tokens": 16},
     **{"prompts_per_step": 2, "eval_batch": 2, "checkpoint_every": 2},
-    # Random text is always cut off. Under the real numbers no group would be judged, or give a gradient.
+    # Random text is mostly cut off, which the real numbers give one flat score and so no gradient.
     "reward_profile": "smoke",
 }
 
