@@ -13,6 +13,7 @@ COLAB_MODULES = {
     # Like the real one, it cannot be imported under IPython 9.
     "google/colab/__init__.py": "import IPython.utils.coloransi\ndef load_ipython_extension(shell): pass",
     "google/colab/_kernel.py": "from ipykernel.ipkernel import IPythonKernel\nclass Kernel(IPythonKernel): pass",
+    "google/colab/output.py": "",  # JAX imports it on Colab.
     "google/colab/userdata.py": _SECRET,
 }
 COLAB_PINS = ["ipython==7.34.0", "ipykernel==6.17.1", "jupyter-client==7.4.9", "traitlets==5.7.1"]
