@@ -56,7 +56,7 @@ class DataSettings(Section):
     seed: Whole = 0
     """Seeds the choice and order of prompts, the first adapters and sampling."""
     model: Location = SMOLLM2
-    """A hub id, `kaggle:HANDLE` or a folder, in the Transformers format: Gemma 2, or Llama without rope scaling."""
+    """A hub id, `kaggle:HANDLE` or a folder, in the Transformers format: Gemma 2 or 3, Llama 3, Qwen 2.5 or 3."""
     data: Literal["generated", "mix"] = "generated"
     """Word problems made here, or the mix of public data sets."""
     prompt_count: Count = 5000
@@ -222,7 +222,7 @@ class DeviceSettings(Section):
     mesh_fsdp: Count = 1
     """Devices along the axis that splits the prompts."""
     mesh_tp: Count = 1
-    """Devices along the axis that splits each layer. It must divide the model's key/value heads."""
+    """Devices along the axis that splits each layer. Unless you set it, it shrinks to suit the model's heads."""
     shard_weights: bool = False
     """Split the weights along fsdp too: less memory, slower sampling."""
     chip_memory_gib: Positive = 16
@@ -291,7 +291,7 @@ class CellSettings(Section):
     compare_runs: Annotated[list[str], IS_PATH] = []
     """Notebook 06 sets these run folders beside this one."""
     question: str = "A shelf holds 14 jars. Noor takes 5 of them. How many jars are left on the shelf?"
-    """Notebook 06 ends by putting this to both models."""
+    """Notebook 06 ends by putting this to both models. The model card's snippet asks it too."""
 
 
 SECTIONS = Section.__subclasses__()

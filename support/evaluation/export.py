@@ -15,7 +15,7 @@ from support.model.base_model import describe_base
 from support.model.export import export_adapter, export_chat, export_model
 from support.model.loading import Policy
 from support.model.network import Arrays
-from support.run.checkpoints import _to_tunix
+from support.run.checkpoints import to_tunix
 from support.run.folder import RunFolder, exclusively
 from support.run.selection import standing
 from support.run.start import PROVENANCE
@@ -48,7 +48,7 @@ def export(run: RunFolder, policy: Policy, step: int, adapters: Arrays, merged: 
             if folder.name == "adapter":
                 export_adapter(policy, adapters, run.settings, folder)
                 for_tunix = (folder / "checkpoints/actor" / str(step)).absolute()
-                ocp.save_checkpointables(for_tunix, {"model_params": _to_tunix(adapters, policy.network)})
+                ocp.save_checkpointables(for_tunix, {"model_params": to_tunix(adapters, policy.network)})
             else:
                 export_model(policy, adapters, folder)
             export_chat(policy, run.settings, folder)

@@ -9,7 +9,11 @@ import yaml
 from support.model import tiny
 
 # As their publishers' cards have it.
-_LICENCES = {r"google/gemma-[23]-": "gemma", r"HuggingFaceTB/SmolLM2-": "apache-2.0"}
+_LICENCES = {
+    r"google/gemma-[23]-": "gemma",
+    r"meta-llama/Llama-3\.2-": "llama3.2",
+    r"HuggingFaceTB/SmolLM2-|Qwen/Qwen3-|Qwen/Qwen2\.5-(0\.5|1\.5|7)B": "apache-2.0",
+}
 # Google's variations on Kaggle have the names of its repositories on the hub. Other publishers' do not.
 _GEMMA_ON_KAGGLE = re.compile(r"google/gemma-\d/transformers/(gemma-[\w.-]+)(?:/\d+)?", re.IGNORECASE)
 

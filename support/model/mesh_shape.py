@@ -1,12 +1,12 @@
 """Check a run's models by their configs alone, and suit the mesh to the policy. Imports neither JAX nor Tunix."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from support.errors import UserError
 from support.model.files import Unavailable, find_config
 from support.model.spec import Spec, read_spec
-from support.settings import Settings
+from support.settings import Settings, load_settings
 
 BATCHES = ("prompts_per_step", "eval_batch")
 
@@ -25,6 +25,13 @@ def check_models(settings: Settings) -> tuple[Spec | None, list[str]]:
         except Unavailable as error:
             unchecked.append(f"{name} could not be checked yet. {error}")
     return specs.get(settings.model), unchecked
+
+
+def suited(profile: str, overrides: Mapping[str, Any]) -> Settings:
+    """As `load_settings`, with the mesh suited to the model. It reads no run folder."""
+    settings = load_settings(profile, overrides)
+    spec, _ = check_models(settings)
+    return settings.model_copy(update=suited_mesh(settings, spec)) if spec else settings
 
 
 def suited_mesh(settings: Settings, spec: Spec, named: Collection[str] = ()) -> dict[str, Any]:

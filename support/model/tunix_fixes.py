@@ -11,14 +11,12 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 from tunix.models import reference_attention
-from tunix.models.llama3 import model as llama
 from tunix.utils import sharding_utils
 
 from support.model.families import FAMILIES
 from support.model.spec import Rope
 
 Kernel = Callable[..., jax.Array]
-_apply_rope = llama.apply_rope
 _rope: ContextVar[Rope | None] = ContextVar("rope", default=None)
 _attention: ContextVar[Kernel] = ContextVar("attention", default=reference_attention.reference_attention)
 

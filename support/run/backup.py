@@ -59,6 +59,11 @@ def copy_run(source: Path, target: Path) -> None:
             _copy_checkpoints(source / name / "actor", target / name / "actor")
         else:
             _copy(source / name, target / name)
+    # An earlier export's checkpoint could have the higher number, which is the one that Tunix takes.
+    exported = Path("export/adapter/checkpoints/actor")
+    for step in (target / exported).glob("*") if (source / exported).exists() else ():
+        if not (source / exported / step.name).exists():
+            discard(step)
 
 
 def _copy(source: Path, target: Path) -> None:

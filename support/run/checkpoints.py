@@ -65,7 +65,8 @@ class Checkpoint(NamedTuple):
 _PROGRESS = TypeAdapter(Progress)
 
 
-def _to_tunix(adapters: Arrays, network: Network) -> dict:
+def to_tunix(adapters: Arrays, network: Network) -> dict:
+    """The adapters as a tree with the names that Tunix's model gives them."""
     flat = {
         ("layers", str(index), *name.split("/"), "value"): layer
         for name, stack in jax.device_get(adapters).items()
@@ -105,9 +106,9 @@ def save(run: RunFolder, network: Network, checkpoint: Checkpoint) -> None:
         return
     # From the host, so that a checkpoint names no devices and opens on any.
     items = {
-        "model_params": _to_tunix(state.adapters, network),
+        "model_params": to_tunix(state.adapters, network),
         "adam": _optimizer_paths(jax.device_get(state.optimizer)),
-    } | ({"reference": _to_tunix(reference, network)} if reference else {})
+    } | ({"reference": to_tunix(reference, network)} if reference else {})
     progress = replace(progress, checksums={name: _checksum(item) for name, item in items.items()})
     scratch = run.checkpoints.parent / ".unfinished"
     shutil.rmtree(scratch, ignore_errors=True)

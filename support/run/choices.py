@@ -65,6 +65,9 @@ def choose(profile: str, given: Mapping[str, Any], source: str = COMMAND_LINE, s
     before, sized, suited = (others.pop(each, {}) for each in (source, SIZED, SUITED))
     others = {} if source == COMMAND_LINE else others
     values = {name: value for each in others.values() for name, value in each.items()}
+    if run and run.saved_steps and "local" in (run.settings.judge, run.settings.eval_judge):
+        # A run keeps its local judge if its profile has since stopped naming one.
+        values = {"local_judge_model": where.local_judge_model or run.settings.local_judge_model} | values
     own = {name: value for name, value in given.items() if value is not None}
     asked = load_settings(profile, {**given, **values, **own}).model_dump(mode="json")
     # The command line hands its values to every notebook, which does not make them the notebook's.

@@ -101,6 +101,15 @@ def test_the_manifest_names_a_judge_only_once_it_has_trained_the_run(policy, tmp
     assert stored.manifest["earlier_settings"] == [{"until_step": 4, "settings": {"steps": 4, "judge": "none"}}]
 
 
+def test_a_backup_holds_only_the_exported_step_for_tunix(policy, tmp_path, earlier):
+    folder = shutil.copytree(earlier.run.path, tmp_path / "run")
+    run = RunFolder.open(smoke(run_dir=folder, backup_dir=tmp_path / "drive"))
+    for step in (4, 2):
+        export(run, policy, *checkpoints.load_chosen(run, policy.network, step))
+        run.back_up()
+    assert [path.name for path in (tmp_path / "drive/export/adapter/checkpoints/actor").iterdir()] == ["2"]
+
+
 def test_the_merged_model_follows_the_adapter(policy, tmp_path, earlier):
     run = RunFolder.read(shutil.copytree(earlier.run.path, tmp_path / "run"))
     merged = {}

@@ -92,6 +92,13 @@ def test_a_secret_that_it_stored_still_works_and_is_gone_once_it_is_opened(folde
     assert "hunter2" not in (folder / "manifest.json").read_text()
 
 
+def test_it_keeps_a_local_judge_that_its_profile_no_longer_names(folder):
+    settings = RELEASED["settings"] | {"profile": "gpu", "judge": "local"}
+    (folder / "manifest.json").write_text(json.dumps(RELEASED | {"settings": settings}))
+    run = reopen("gpu", run_dir=folder, judge="local", **AS_TYPED)
+    assert run.settings.local_judge_model == settings["local_judge_model"] != load_settings("gpu").local_judge_model
+
+
 def test_an_edit_to_your_own_profile_is_refused_not_passed_over(tmp_path):
     mine = tmp_path / "mine.yaml"
     mine.write_text("profile: smoke\nlearning_rate: 0.5")

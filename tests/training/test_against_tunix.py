@@ -21,7 +21,6 @@ from tunix.rl.rollout.base_rollout import RolloutConfig
 from tunix.sft.checkpoint_manager import CheckpointManager
 
 from support.grpo import outcome_advantages, padded
-from support.model import tunix_fixes
 from support.model.loading import load_policy
 from support.model.sampling import Plan, sample
 from support.reward.adapters import tunix_reward
@@ -46,7 +45,7 @@ def stock_models(policy, settings, adapters=None):
 @contextlib.contextmanager
 def stock_rope(monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(llama, "apply_rope", functools.partial(tunix_fixes._apply_rope, rope_theta=100_000))
+        patch.setattr(llama, "apply_rope", functools.partial(llama.apply_rope, rope_theta=100_000))
         yield
 
 
