@@ -17,8 +17,8 @@ from tunix.rl.common import compute_kl_divergence
 
 from support.errors import StopRun
 from support.facts.layout import Layout, read_layout
-from support.records import Rollout, Score, Span, Step
-from support.settings import Settings
+from support.records import TAGS, Rollout, Score, Span, Step
+from support.settings import TrainingSettings
 
 DISQUALIFIED = -2
 
@@ -29,7 +29,7 @@ class Batch:
 
     rollouts: Sequence[Rollout]
     scores: Sequence[Sequence[Score]]
-    settings: Settings
+    settings: TrainingSettings
 
     @property
     def rewards(self) -> np.ndarray:
@@ -79,7 +79,7 @@ class Tokens(NamedTuple):
 
 
 AdvantageFn = Callable[[Batch], Any]
-LossFn = Callable[[jax.Array, Tokens, Settings], Any]
+LossFn = Callable[[jax.Array, Tokens, TrainingSettings], Any]
 """Returns the step's loss, alone or with a dictionary of figures to log: scalars, or arrays shaped like the tokens."""
 
 
@@ -90,10 +90,10 @@ def padded(rows: Sequence[Any], width: int) -> np.ndarray:
 
 def grpo_advantages(batch: Batch) -> np.ndarray:
     """[groups, completions, max_new_tokens]: the default `advantage_fn`."""
-    groups = (
-        token_advantages([each.text for each in rollout.group.completions], rollout.spans, scores, batch.settings)
-        for rollout, scores in zip(batch.rollouts, batch.scores, strict=True)
-    )
+    groups = []
+    for rollout, scores in zip(batch.rollouts, batch.scores, strict=True):
+        texts, tags = [each.text for each in rollout.group.completions], rollout.group.completions[0].tags
+        groups.append(token_advantages(texts, rollout.spans, scores, batch.settings, tags or TAGS))
     return np.array([padded(group, batch.settings.max_new_tokens) for group in groups])
 
 
@@ -103,7 +103,7 @@ def group_accuracy(scores: Sequence[Score]) -> float | None:
     return None if None in correct else correct.count(True) / len(correct)
 
 
-def outcome_advantages(rewards: Sequence[float], accuracy: float | None, settings: Settings) -> np.ndarray:
+def outcome_advantages(rewards: Sequence[float], accuracy: float | None, settings: TrainingSettings) -> np.ndarray:
     """Each completion's reward minus its group's mean, scaled as `settings.algorithm` says.
 
     `grpo` divides by the rewards' standard deviation, and `dr_grpo` by nothing. `max_rl` divides by
@@ -119,7 +119,11 @@ def outcome_advantages(rewards: Sequence[float], accuracy: float | None, setting
 
 
 def token_advantages(
-    texts: Sequence[str], spans: Sequence[Sequence[Span]], scores: Sequence[Score], settings: Settings
+    texts: Sequence[str],
+    spans: Sequence[Sequence[Span]],
+    scores: Sequence[Score],
+    settings: TrainingSettings,
+    tags: tuple[str, ...] = TAGS,
 ) -> list[np.ndarray]:
     """For each completion of a group, one advantage a token. `spans` are the tokens' places in `texts`."""
     accuracy = group_accuracy(scores)
@@ -130,9 +134,7 @@ def token_advantages(
         advantages = np.full(len(places), outcome)
         if settings.credit == "thought" and _takes_thought_credit(score):
             thoughts = merge_into_thoughts(score.steps) if settings.merge_thoughts else score.steps
-            _credit_thoughts(
-                advantages, read_layout(text, settings.tags), places, thoughts, bool(score.facts.correct), penalty
-            )
+            _credit_thoughts(advantages, read_layout(text, tags), places, thoughts, bool(score.facts.correct), penalty)
         group.append(advantages)
     return group
 
@@ -184,7 +186,7 @@ def _credit_thoughts(
         advantages[in_reasoning] = thought_advantages(thoughts, ending, penalty)[np.maximum(owner, 0)][in_reasoning]
 
 
-def token_weights(lengths: Sequence[int], settings: Settings) -> np.ndarray:
+def token_weights(lengths: Sequence[int], settings: TrainingSettings) -> np.ndarray:
     """[completions, max_new_tokens]: each token's share of a step's loss, and 0 past a completion's end.
 
     `grpo` averages over each completion's own tokens, which makes a long mistake cheaper by the token
@@ -201,7 +203,7 @@ def kl_divergence(logprobs: jax.Array, reference_logprobs: jax.Array) -> jax.Arr
     return compute_kl_divergence(logprobs, reference_logprobs, "low_var_kl")
 
 
-def grpo_loss(logprobs: jax.Array, tokens: Tokens, settings: Settings) -> tuple[jax.Array, dict[str, Any]]:
+def grpo_loss(logprobs: jax.Array, tokens: Tokens, settings: TrainingSettings) -> tuple[jax.Array, dict[str, Any]]:
     """The loss, and which tokens were clipped: the default `loss_fn`. It serves batches on time and late.
 
     The ratio of the policy's probability to the sampler's is cut off at 1 + `clip`. Unlike PPO's
@@ -216,7 +218,7 @@ def grpo_loss(logprobs: jax.Array, tokens: Tokens, settings: Settings) -> tuple[
     return jnp.sum(tokens.weights * losses), {"clipped": ratio > 1 + settings.clip}
 
 
-def tokens_of(rollouts: Sequence[Rollout], advantages: np.ndarray, settings: Settings) -> Tokens:
+def tokens_of(rollouts: Sequence[Rollout], advantages: np.ndarray, settings: TrainingSettings) -> Tokens:
     """The loss's inputs for these groups. Until the reference model has been run, the sampler stands in for it."""
     samples = [sample for rollout in rollouts for sample in rollout.samples]
     weights = token_weights([len(sample.tokens) for sample in samples], settings)

@@ -4,7 +4,16 @@ import re
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    JsonValue,
+    field_validator,
+    model_validator,
+)
 
 MAX_TEXT_CHARS = 100_000
 MAX_GROUP_SIZE = 64
@@ -18,6 +27,10 @@ Label = Literal["sound", "flawed", "carried", "uncertain"]
 Work = Literal["sound", "unchecked", "invented", "copied", "empty", "false"]
 
 
+def _listed(tags: Any) -> Any:
+    return tags.split(",") if isinstance(tags, str) else tags
+
+
 def _two_names(tags: tuple[str, ...]) -> tuple[str, ...]:
     names = tuple(tag.strip().removeprefix("<").removesuffix(">") for tag in tags)
     if len({name.lower() for name in names}) != 2 or len(names) != 2 or not all(map(_TAG_NAME.fullmatch, names)):
@@ -26,7 +39,7 @@ def _two_names(tags: tuple[str, ...]) -> tuple[str, ...]:
 
 
 _TAG_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,39}")
-Tags = Annotated[tuple[str, ...], AfterValidator(_two_names)]
+Tags = Annotated[tuple[str, ...], BeforeValidator(_listed), AfterValidator(_two_names)]
 """The names of the reasoning's block and of the answer's."""
 
 

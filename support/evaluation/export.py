@@ -26,12 +26,12 @@ _WRITTEN = (PROVENANCE, "README.md", "*.json", "*.jinja", "*.safetensors", ".*.d
 
 
 def export(run: RunFolder, policy: Policy, step: int, adapters: Arrays, merged: bool = False) -> str:
-    """Write this step's adapter, and the merged model if it is asked for or is there already. Returns a sentence.
+    """Write this step's adapter, and the merged model if it is asked for or was written before. Returns a sentence.
 
     Each folder works by itself: it has the tokenizer, a chat template that gives the training prompt, and a card.
     """
     root, manifest = run.path / "export", run.manifest
-    folders = [root / "adapter", root / "merged"][: 1 + (merged or (root / "merged").exists())]
+    folders = [root / "adapter", root / "merged"][: 1 + (merged or (root / "merged/config.json").exists())]
     provenance = {
         "run": manifest["id"],
         "step": step,

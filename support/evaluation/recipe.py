@@ -15,6 +15,8 @@ _SHOWN = [
     *LengthSettings.model_fields,
     *("judge", "judge_model", "local_judge_model", "reward_profile"),
 ]
+_COUNTS = ("prompt_count", "heldout_count", "validation_count")
+_OF_THE_MIX = ("open_ended_share", "heldout_open_ended_share", "include_math")
 
 
 def without_folders(place: str) -> str:
@@ -30,6 +32,11 @@ def _public(settings: dict[str, Any]) -> Recipe:
     shown = {name: settings[name] for name in _SHOWN if settings.get(name) not in (None, "", {})}
     if shown.get("judge") != "local":
         shown.pop("local_judge_model", None)
+    if "prompts_file" in shown:  # Its own size decides the counts.
+        unused = [*_COUNTS, *(() if shown.get("mix_in") else ("data", "difficulties", *_OF_THE_MIX))]
+    else:
+        unused = ["mix_in", *(["difficulties"] if shown.get("data") == "mix" else _OF_THE_MIX)]
+    shown = {name: value for name, value in shown.items() if name not in unused}
     if "start_from" in shown:  # It is never on a hub, though it may look so.
         shown["start_from"] = Path(shown["start_from"]).name
     return {

@@ -60,7 +60,11 @@ class Layout:
 @functools.lru_cache(64)
 def _tag(names: tuple[str, ...]) -> re.Pattern[str]:
     reasoning, answer = map(re.escape, names)
-    return re.compile(rf"<(?P<closes>/?)(?:(?P<reasoning>{reasoning})|(?P<answer>{answer}))>", re.IGNORECASE)
+    return regex(
+        rf"<(?P<closes>/?)(?:(?P<reasoning>{reasoning})|(?P<answer>{answer}))>",
+        re.IGNORECASE,
+        finds=[f"«<{names[1]}>»9«</{names[1].upper()}>»"],
+    )
 
 
 def retagged(text: str, names: tuple[str, ...]) -> str:

@@ -47,7 +47,7 @@ class Chat:
         added = self._tokenizer.get_added_tokens_decoder()
         self._control = {token.content: index for index, token in added.items() if token.special}
         if "7 + 2" not in self._tokenizer.decode(self.encode("7 + 2")):
-            raise UserError(f"The tokenizer in {folder} loses text: it is not of the kind that its model's type has.")
+            raise UserError(f"The tokenizer in {folder} loses text: a file of it is missing, or is of another kind.")
         self._loaded, self._template, self.tags = loaded, retagged(template, tags), tags
         self._system = retagged(system_prompt, tags)
         self._example = [self._fill(EXAMPLE_QUESTION), _REPLY_SLOT] if worked_example else []

@@ -74,8 +74,11 @@ def _save(tensors: dict[str, np.ndarray], path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     path.unlink(missing_ok=True)  # Two merged models at once would pass Kaggle's limit.
     draft = path.with_name(f".{path.name}.draft")
-    safetensors.numpy.save_file(tensors, draft, {"format": "pt"})
-    draft.replace(path)
+    try:
+        safetensors.numpy.save_file(tensors, draft, {"format": "pt"})
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def export_adapter(policy: Policy, adapters: Arrays, settings: Settings, folder: Path) -> None:

@@ -32,8 +32,12 @@ def model_folder(name: str, weights: bool = True) -> Path:
         folder = Path(name).expanduser()
     else:
         folder = _from_hub(name, weights)
+    if (folder / "adapter_config.json").is_file() and not (folder / "config.json").is_file():
+        raise UserError(f"{name} is an adapter. Name it in start_from, and its base in model.")
     if not (folder / "config.json").is_file() or (weights and not any(folder.glob("*.safetensors"))):
-        raise UserError(f"{name} has no config.json and .safetensors files. Use the model's Transformers variant.")
+        raise UserError(
+            f"{name} needs both a config.json and .safetensors weights. Use the model's Transformers variant."
+        )
     return folder
 
 
@@ -101,7 +105,9 @@ def _asking_the_hub(repository: str) -> Iterator[None]:
             f"{repository} is gated. Accept its licence at https://huggingface.co/{repository} "
             "and set HF_TOKEN to a token of the same account."
         ) from None
-    except (OSError, errors.HFValidationError) as error:
+    except errors.HFValidationError:
+        raise Unavailable(f"There is no folder {repository}, and that is not the id of a model on the hub.") from None
+    except OSError as error:
         raise Unavailable(
             f"{repository!r} is not a folder, and the Hugging Face hub did not supply it "
             f"({type(error).__name__}). Check the name, HF_TOKEN and the internet connection."

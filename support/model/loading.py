@@ -54,8 +54,10 @@ def load_weights(network: Network, folder: Path) -> Weights:
     """The folder's weights, sharded as `network.shapes`. Raises UserError if they are not those of its config."""
     try:
         model = network.architecture.load(str(folder), network.config, network.mesh, network.dtype)
-    except ValueError as error:
-        raise UserError(f"The weights in {folder} do not fit its config.json: {str(error)[:300]}") from None
+    except (ValueError, OSError) as error:
+        raise UserError(
+            f"The weights in {folder} are damaged, or do not fit its config.json: {str(error)[:300]}"
+        ) from None
     loaded = {"/".join(map(str, path)): leaf.get_value() for path, leaf in nnx.to_flat_state(nnx.state(model))}
     layers = [{name: loaded[f"layers/{i}/{name}"] for name in names} for i, names in enumerate(network.shapes.layers)]
     weights = Weights({name: loaded[name] for name in network.shapes.non_layer}, layers)

@@ -49,7 +49,7 @@ class Progress:
     """Batches that were sampled and not yet learnt from."""
     log_sizes: dict[str, int] = field(default_factory=dict)
     checksums: dict[str, int] = field(default_factory=dict)
-    """Of each stored item's arrays. Orbax does not notice a changed byte."""
+    """Of each of Orbax's files. It may not notice a changed byte, and meets other damage with pages of tracebacks."""
     format_version: int = FORMAT_VERSION
 
 
@@ -94,8 +94,9 @@ def _optimizer_paths(optimizer: Any) -> dict[str, Any]:
     return {jax.tree_util.keystr(path, simple=True, separator="_").replace("/", "_"): leaf for path, leaf in leaves}
 
 
-def _checksum(item: dict) -> int:
-    return functools.reduce(lambda total, leaf: zlib.crc32(np.asarray(leaf).tobytes(), total), jax.tree.leaves(item), 0)
+def _checksum(file: Path) -> int:
+    with file.open("rb") as stream:
+        return functools.reduce(lambda total, part: zlib.crc32(part, total), iter(lambda: stream.read(1 << 20), b""), 0)
 
 
 def save(run: RunFolder, network: Network, checkpoint: Checkpoint) -> None:
@@ -109,7 +110,6 @@ def save(run: RunFolder, network: Network, checkpoint: Checkpoint) -> None:
         "model_params": to_tunix(state.adapters, network),
         "adam": _optimizer_paths(jax.device_get(state.optimizer)),
     } | ({"reference": to_tunix(reference, network)} if reference else {})
-    progress = replace(progress, checksums={name: _checksum(item) for name, item in items.items()})
     scratch = run.checkpoints.parent / ".unfinished"
     shutil.rmtree(scratch, ignore_errors=True)
     scratch.mkdir(parents=True, exist_ok=True)
@@ -117,7 +117,9 @@ def save(run: RunFolder, network: Network, checkpoint: Checkpoint) -> None:
     run.checkpoints.mkdir(exist_ok=True)
     try:
         ocp.save_checkpointables(draft.absolute(), items)
-        (draft / "progress.json").write_bytes(_PROGRESS.dump_json(progress))
+        files = [file for file in draft.rglob("*") if file.is_file() and file.stat().st_size]
+        checksums = {file.relative_to(draft).as_posix(): _checksum(file) for file in files}
+        (draft / "progress.json").write_bytes(_PROGRESS.dump_json(replace(progress, checksums=checksums)))
         draft.rename(run.checkpoints / str(progress.step))
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
@@ -144,16 +146,15 @@ def read_progress(folder: Path) -> Progress:
 
 def _load(folder: Path, item: str) -> dict:
     # A checkpoint that Tunix wrote, given as `start_from`, has no progress.
-    checksum = read_progress(folder).checksums.get(item) if (folder / "progress.json").exists() else None
+    checksums = read_progress(folder).checksums if (folder / "progress.json").exists() else {}
     try:
-        loaded = ocp.load_checkpointables(folder.absolute(), {item: None})[item]
+        if all(_checksum(folder / name) == value for name, value in checksums.items() if name.startswith(f"{item}/")):
+            return ocp.load_checkpointables(folder.absolute(), {item: None})[item]
     except MemoryError:
         raise
     except Exception as error:  # Orbax raises many kinds, the bare one among them.
         raise Damaged(folder) from error
-    if checksum not in (None, _checksum(loaded)):
-        raise Damaged(folder)
-    return loaded
+    raise Damaged(folder)
 
 
 def adapters_in(folder: Path, network: Network, item: str = "model_params") -> Arrays:
@@ -171,7 +172,7 @@ def _first_whole(folders: list[Path], load: Callable[[Path], T], say: Callable[[
             faults.append(str(fault))
             continue
         if faults:
-            say(" ".join([*faults, f"Step {folder.name} is used, from {folder.parent}. Nothing was deleted."]))
+            say(" ".join([*faults, f"Step {folder.name} is used, from {folder.parent}."]))
         return folder, loaded
     raise UserError(" ".join([*faults, "Restore a copy, or choose another step or a new run folder."]))
 
@@ -189,7 +190,7 @@ def restore(run: RunFolder, network: Network, shapes: State, say: Callable[[str]
     folders = [copy / "checkpoints/actor" / str(step) for step in run.saved_steps[::-1] for copy in run.copies]
     folder, checkpoint = _first_whole(list(filter(Path.exists, folders)), load, say)
     if folder != folders[0]:
-        say(f"What could not be used has been moved to {run.go_back_to(folder)}.")
+        say(f"Nothing was deleted: what could not be used is in {run.go_back_to(folder)}.")
         save(run, network, checkpoint)  # If it is the backup's.
     return checkpoint
 

@@ -49,8 +49,6 @@ class RunFolder:
     def open(cls, settings: Settings, set_by: SetBy | None = None) -> "RunFolder":
         """Create the settings' folder or take it up again, and record them. Refuses a change to a fixed one."""
         run = cls(settings.folder, settings)
-        if settings.backup_folder and settings.backup_folder.resolve() == run.path.resolve():
-            raise UserError(f"backup_dir is the run folder itself, {run.path}: name a folder that will outlast it.")
         try:
             with writing_to(run.path):
                 run.path.mkdir(parents=True, exist_ok=True)

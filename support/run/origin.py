@@ -16,9 +16,11 @@ def origin(settings: Settings) -> Path | None:
     """The folder of the run that these settings go on from, or None for a new run.
 
     A folder that has only been opened gives way to one that has a checkpoint. Raises UserError if
-    `continue_from` could not be honoured.
+    `continue_from` or `backup_dir` could not be honoured.
     """
-    places = [Path(each).expanduser() for each in (str(settings.folder), settings.backup_dir) if each]
+    places = list(filter(None, (settings.folder, settings.backup_folder)))
+    if len({place.resolve() for place in places}) < len(places):
+        raise UserError(f"backup_dir is the run folder itself, {places[0]}: name a folder that will outlast it.")
     stored = {place: manifest for place in places if (manifest := read_manifest(place))}
     started = next((place for place in stored if saved_steps(place)), None)
     if not settings.continue_from:

@@ -38,7 +38,8 @@ def find_start(settings: Settings) -> Start:
         run = RunFolder.read(find_run(place, "start_from")[0])
         place = run.checkpoints / str(steps_for(run, "best")[0])
     else:
-        raise UserError(f"start_from must be a run, a checkpoint or an exported adapter, and {place} is none of them.")
+        hint = "Unzip it first." if place.suffix == ".zip" else "An adapter's folder has an adapter_config.json."
+        raise UserError(f"start_from must be a run, a checkpoint or an adapter, and {place} is none of them. {hint}")
     if not run:
         return Start(place, False)
     _require_rank(settings, run.settings.lora_rank)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from support.facts.layout import read_layout
+from support.facts.layout import layout_of
 from support.records import Tiers
 from support.training.batches import StreamedBatch
 
@@ -14,9 +14,11 @@ def summarise(batch: StreamedBatch, advantages: np.ndarray) -> dict[str, float]:
     scores = [score for group in batch.scores for score in group]
     lengths = [len(sample.tokens) for rollout in batch.rollouts for sample in rollout.samples]
     facts = [score.facts for score in scores]
-    texts = [each.text for rollout in batch.rollouts for each in rollout.group.completions]
+    completions = [each for rollout in batch.rollouts for each in rollout.group.completions]
     # With cut-offs and loops among them, learning to stop would look like reasoning in fewer steps.
-    finished = [text for text, each in zip(texts, facts, strict=True) if not (each.truncated or each.loop)]
+    finished = [
+        completion for completion, each in zip(completions, facts, strict=True) if not (each.truncated or each.loop)
+    ]
     # A completion's last token always has the advantage of its outcome.
     changed = [np.abs(row[:n] - row[n - 1]) > 1e-6 for row, n in zip(advantages, lengths, strict=True)]
     series: dict[str, Sequence] = {
@@ -28,7 +30,7 @@ def summarise(batch: StreamedBatch, advantages: np.ndarray) -> dict[str, float]:
         },
         "no_work": [each.work in ("empty", "copied") for each in facts],
         "attempted": [bool(each.attempted and each.answered) for each in facts if each.attempted is not None],
-        "reasoning_steps": [len(read_layout(text, batch.settings.tags).steps) for text in finished],
+        "reasoning_steps": [len(layout_of(each).steps) for each in finished],
         "false_work": [each.right_by_false_work for each in facts if each.correct],
         "correct": [each.correct for each in facts if each.correct is not None],
         "unsure": [each.unsure for each in facts if each.correct is not None],

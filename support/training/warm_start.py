@@ -10,12 +10,12 @@ from support.model.network import Arrays
 from support.records import Group, Prompt, Rollout, Sample
 from support.reward.examples import tagged
 from support.run.clock import Clock
-from support.settings import Settings
+from support.settings import Settings, TrainingSettings
 from support.training.learner import Learner
 from support.training.rollouts import prompts_at
 
 
-def supervised_loss(logprobs: jax.Array, tokens: grpo.Tokens, settings: Settings) -> jax.Array:
+def supervised_loss(logprobs: jax.Array, tokens: grpo.Tokens, settings: TrainingSettings) -> jax.Array:
     """The negative log-likelihood of every token, whatever its advantage."""
     return -(tokens.weights * logprobs).sum()
 

@@ -216,6 +216,14 @@ def test_a_public_name_stays_whole(name):
     assert without_folders(name) == name
 
 
+def test_the_recipe_leaves_out_data_settings_that_had_no_part():
+    def shown(**settings):
+        return set(recipe_of({"settings": smoke(**settings).model_dump(mode="json")}, 1)[0])
+
+    assert {"prompt_count", "data"} <= shown() - shown(prompts_file="mine.csv")
+    assert "open_ended_share" in shown(data="mix") - shown()
+
+
 def test_the_recipe_is_that_of_the_sessions_that_trained_the_step():
     changes = [{"until_step": 2, "settings": {"judge": "none"}}, {"until_step": 4, "settings": {"judge": "gemini"}}]
     manifest = {"settings": smoke().model_dump(mode="json") | {"judge": "openai"}, "earlier_settings": changes}

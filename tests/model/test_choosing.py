@@ -1,6 +1,7 @@
 """What is refused before anything is downloaded, and the mesh that a model is given."""
 
 import json
+import shutil
 import subprocess
 import sys
 
@@ -11,9 +12,12 @@ from typer.testing import CliRunner
 
 from support.cli import app
 from support.errors import UserError
+from support.model.files import model_folder
+from support.model.loading import load_policy
 from support.model.published import PUBLISHED, published_config
 from support.model.tiny import CONFIGS
 from support.run.choices import SUITED, choose
+from tests.helpers import smoke
 
 YARN = {"rope_type": "yarn", "factor": 4.0}
 
@@ -141,3 +145,14 @@ def test_choosing_imports_neither_jax_nor_a_hub():
     )
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not {"jax", "tunix", "kagglehub", "huggingface_hub"} & set(modules)
+
+
+def test_a_model_that_is_not_one_gets_a_sentence(tmp_path):
+    folder = shutil.copytree(model_folder("tiny-gemma2"), tmp_path / "model")
+    (folder / "model.safetensors").write_bytes((folder / "model.safetensors").read_bytes()[:50_000])
+    with pytest.raises(UserError, match="are damaged"):
+        load_policy(smoke(model=folder))
+    (folder / "config.json").rename(folder / "adapter_config.json")
+    for model, message in ((str(folder), "Name it in start_from"), ("./no/such/folder", "There is no folder")):
+        with pytest.raises(UserError, match=message):
+            load_policy(smoke(model=model))

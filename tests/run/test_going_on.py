@@ -5,6 +5,7 @@ import shutil
 import jax
 import numpy as np
 import pytest
+import safetensors.numpy
 
 from support.errors import UserError
 from support.evaluation.export import export
@@ -99,6 +100,21 @@ def test_the_manifest_names_a_judge_only_once_it_has_trained_the_run(policy, tmp
     trainer_for(policy, folder, judge="gemini", steps=7).train()
     assert RunFolder.read(folder).settings.judge == "gemini"
     assert stored.manifest["earlier_settings"] == [{"until_step": 4, "settings": {"steps": 4, "judge": "none"}}]
+
+
+def test_a_merged_model_that_did_not_fit_is_not_left_or_tried_again(policy, tmp_path, earlier, monkeypatch):
+    run, save = RunFolder.read(shutil.copytree(earlier.run.path, tmp_path / "run")), safetensors.numpy.save_file
+
+    def save_until_full(tensors, path, metadata):
+        save(tensors, path, metadata)
+        if path.parent.name == "merged":
+            raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(safetensors.numpy, "save_file", save_until_full)
+    with pytest.raises(UserError, match="is full"):
+        export(run, policy, 4, earlier.state.adapters, merged=True)
+    assert files_in(run.path / "export/merged") == {}
+    assert export(run, policy, 4, earlier.state.adapters).endswith("export/adapter.")
 
 
 def test_a_backup_holds_only_the_exported_step_for_tunix(policy, tmp_path, earlier):

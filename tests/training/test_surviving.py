@@ -140,7 +140,9 @@ def finished(policy, tmp_path_factory):
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
-def test_a_damaged_checkpoint_gives_way_to_the_one_before_and_nothing_is_deleted(policy, tmp_path, finished, damage):
+def test_a_damaged_checkpoint_gives_way_to_the_one_before_and_nothing_is_deleted(
+    policy, tmp_path, finished, damage, caplog
+):
     folder, drive = (shutil.copytree(finished.run.path, tmp_path / name) for name in ("run", "drive"))
     DAMAGE[damage](folder / "checkpoints/actor/4")
     shutil.rmtree(drive / "checkpoints/actor/4")
@@ -150,6 +152,7 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before_and_nothing_is_deleted
     assert trainer.train(warn=said.append).message == "Finished 4 steps."
     assert "actor/4 is damaged. Step 2 is used" in said[0]
     assert same(trainer.state, finished.state)
+    assert not [record for record in caplog.records if record.levelname == "ERROR"]
     assert (files_in(folder / "damaged/1/4"), (folder / "damaged/1/rollouts.jsonl").read_bytes()) == (damaged, log)
     assert files_in(drive / "checkpoints/actor/4") == files_in(folder / "checkpoints/actor/4")
 
