@@ -127,7 +127,8 @@ def own_prompts(name: str, columns: Mapping[str, str], count: int) -> OwnPrompts
 
 def _add_own(mix: Mix, chooser: _Chooser, settings: DataSettings) -> None:
     name = settings.prompts_file
-    found = own_prompts(name, settings.prompt_columns, settings.prompt_count + settings.heldout_count)
+    to_generate = settings.prompt_count + settings.heldout_count + settings.validation_count
+    found = own_prompts(name, settings.prompt_columns, to_generate)
     mix.notes += found.notes
     if found.unused_columns:
         mix.notes.append(
