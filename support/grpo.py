@@ -17,10 +17,8 @@ from tunix.rl.common import compute_kl_divergence
 
 from support.errors import StopRun
 from support.facts.layout import Layout, read_layout
-from support.records import TAGS, Rollout, Score, Span, Step
+from support.records import DISQUALIFIED, TAGS, Rollout, Score, Span, Step
 from support.settings import TrainingSettings
-
-DISQUALIFIED = -2
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,8 @@ from pydantic import (
 
 MAX_TEXT_CHARS = 100_000
 MAX_GROUP_SIZE = 64
+DISQUALIFIED = -2
+"""The lowest reward."""
 
 # A lone surrogate is valid in JSON but cannot be stored or hashed; a length bound makes pydantic refuse it.
 Text = Annotated[str, Field(max_length=MAX_TEXT_CHARS)]
@@ -183,12 +185,17 @@ class Tiers(Record):
 
 
 class Score(Record):
-    reward: Annotated[float, Field(ge=-2, le=1)]
+    reward: Annotated[float, Field(ge=DISQUALIFIED, le=1)]
     tiers: Tiers
     facts: Facts
     steps: list[Step] = []
     penalties: dict[str, float] = Field(default={}, exclude_if=lambda taken: not taken)
     """What each of the user's own PENALTIES took off the reward, by its name."""
+
+    @property
+    def merit(self) -> float:
+        """From 0 to 1: whether the answer is right, or without a key the judge's marks for it."""
+        return (self.tiers.correctness + 1) / 2 if self.facts.correct is None else float(self.facts.correct)
 
 
 class Result(Record):

@@ -8,10 +8,10 @@ from typing import Any
 import yaml
 
 from support.facts.layout import layout_of
-from support.records import Completion, Facts, LoggedGroup, Score
+from support.records import DISQUALIFIED, Completion, Facts, LoggedGroup, Score
 from support.run.folder import RunFolder
 
-DISQUALIFIED, FLOOR = -2, -1
+FLOOR = -1
 VISIBLE = 0.005
 """A smaller difference does not show in two decimals."""
 _FAULTS = {"truncated": "cut off", "addresses_grader": "addresses the grader", "loop": "loops"}

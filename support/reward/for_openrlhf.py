@@ -57,11 +57,8 @@ def answer(scorer: Scorer, queries: Queries, stop: str = "") -> dict[str, Any]:
 
 
 def _share(result: Result) -> float:
-    """From 0 to 1, for dynamic filtering: whether the answer is right, or else how right the judge finds it."""
-    if result.dropped:
-        return 0.0
-    score = result.scores[0]
-    return (score.tiers.correctness + 1) / 2 if score.facts.correct is None else float(score.facts.correct)
+    """From 0 to 1, for dynamic filtering."""
+    return 0.0 if result.dropped else result.scores[0].merit
 
 
 def _completion(query: str, prompt: str, stop: str, opening: str) -> Completion:

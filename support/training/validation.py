@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from support.model.loading import Policy, fresh_adapters
 from support.model.network import Arrays
-from support.records import Completion, Group, Look, Result, Score
+from support.records import Completion, Group, Look, Result
 from support.reward.scoring import Scorer
 from support.run.clock import Clock
 from support.run.folder import RunFolder
@@ -56,9 +56,10 @@ class Validation:
             (before.facts.correct, after.facts.correct) for before, after in pairs if after.facts.correct is not None
         ]
         base_correct, correct = (statistics.fmean(each) for each in zip(*keyed, strict=True)) if keyed else (None, None)
+        # Not by the reward, or the checkpoint that games it best would be chosen.
         look = Look(
             step=step,
-            gain=round(statistics.fmean(_merit(after) - _merit(before) for before, after in pairs), 9),
+            gain=round(statistics.fmean(after.merit - before.merit for before, after in pairs), 9),
             n=len(pairs),
             correct=correct,
             base_correct=base_correct,
@@ -66,14 +67,6 @@ class Validation:
         )
         self._run.write_looks([*self._run.looks(), look])
         return look
-
-
-def _merit(score: Score) -> float:
-    """From 0 to 1: whether the answer is right, or without a key the judge's marks for it.
-
-    It is not the reward, or the checkpoint that games the reward best would be chosen.
-    """
-    return (score.tiers.correctness + 1) / 2 if score.facts.correct is None else score.facts.correct
 
 
 def describe(look: Look) -> str:
