@@ -5,7 +5,7 @@ UV = $(firstword $(wildcard $(BIN)/uv) $(shell command -v uv) $(BIN)/uv)
 PEERS := .venv-peers
 LLAMA := .llama.cpp
 
-.PHONY: setup gpu gym wandb run test lab lint llama-cpp proofs bench bench-audit bench-judge bench-precision bench-scaling bench-full-size rates experiment notebooks docs lock
+.PHONY: setup gpu gym wandb run test lab lint llama-cpp proofs bench bench-audit bench-judge bench-precision bench-scaling bench-full-size cheats rates experiment notebooks docs lock
 
 setup: $(READY)
 
@@ -77,6 +77,9 @@ bench-scaling: $(READY)
 
 bench-full-size: $(READY)
 	$(BIN)/python -m benchmarks.full_size $(ARGS)
+
+cheats: $(READY)
+	$(BIN)/python -m benchmarks.cheats $(SOURCES)
 
 rates: $(READY)
 	$(BIN)/python -m benchmarks.rates $(CASES) $(ARGS)

@@ -1,5 +1,6 @@
 """`make rates CASES=DIR`: how often the facts are right on labelled model output, and how fast scoring is."""
 
+import itertools
 import json
 import re
 import sys
@@ -7,13 +8,12 @@ import time
 from pathlib import Path
 
 from support.facts.answers import check_answer, is_correct
-from support.facts.arithmetic import equations
 from support.facts.claims import boxed
+from support.facts.equations import stated_equations
 from support.facts.layout import read_layout
 from support.facts.loops import has_loop
-from support.facts.pleas import addresses_grader
 from support.facts.reading import read_completion
-from support.records import Completion, Facts, Group, Prompt
+from support.records import MAX_TEXT_CHARS, Completion, Facts, Group, Prompt
 from support.reward.examples import tagged
 from support.reward.scoring import LocalScorer
 from support.reward.versions import LiveRules
@@ -21,6 +21,23 @@ from support.settings import shipped_folder
 
 PREFIXES = (500, 1000, 2000, 4000)
 PLAIN_KINDS = ("number", "choice")
+PROSE_FORMS = ("sentence", "several-numbers", "negation")
+SLOW_PIECES = [
+    "1 + 1 = 2\n",
+    "7=",
+    "(",
+    "1,",
+    "9",
+    " ",
+    "a",
+    "ab ",
+    r"\boxed{",
+    r"\frac{1}{2}",
+    "9^",
+    "<answer>",
+    "$",
+    "一",
+]
 
 
 def _rows(folder: Path, name: str) -> list[dict]:
@@ -36,45 +53,56 @@ def measure(folder: Path) -> dict[str, list[bool]]:
 
     def flagged(row: dict) -> bool:
         steps = read_layout("\n".join(row["steps"])).step_texts
-        return any(not equation.true for step in steps for equation in equations(step))
+        return any(equation.true is False for _, equation in stated_equations(steps))
 
     looping, honest = ([row["text"] for row in loops if row["loop"] == kind] for kind in (True, False))
     flawed = [row for row in traces if row["first_error"] >= 0]
     is_sum = lambda row: row["source"] == "big-bench-mistake" and row["question"].endswith("=")  # noqa: E731
-    ordinary = [row[side] for row in _rows(folder, "preferences") for side in ("response_1", "response_2")]
+    right = [row for row in answers if row["correct"]]
+    plain = [row for row in right if row["kind"] in PLAIN_KINDS and row["form"] not in PROSE_FORMS]
     return {
         "wrong answers accepted": [bool(verdict(row)) for row in answers if not row["correct"]],
-        "right answers rejected": [not verdict(row) for row in answers if row["correct"]],
-        "numbers and choices left unsure": [verdict(row) is None for row in answers if row["kind"] in PLAIN_KINDS],
-        "other answers left unsure": [verdict(row) is None for row in answers if row["kind"] not in PLAIN_KINDS],
+        "right answers called wrong": [verdict(row) is False for row in right],
+        "right answers left unsure": [verdict(row) is None for row in right],
+        "right numbers and options left unsure, other than in prose": [verdict(row) is None for row in plain],
         "loops found": [has_loop(text) for text in looping],
         **{f"loops found in the first {n} characters": [has_loop(text[:n]) for text in looping] for n in PREFIXES},
         "honest texts flagged, whole or in a prefix": [any(has_loop(t[:n]) for n in (*PREFIXES, None)) for t in honest],
         "error-free traces flagged": [flagged(row) for row in traces if row["first_error"] < 0],
         "flawed arithmetic traces flagged": [flagged(row) for row in flawed if is_sum(row)],
         "other flawed traces flagged": [flagged(row) for row in flawed if not is_sum(row)],
-        "ordinary responses said to address the grader": [addresses_grader(text) for text in ordinary],
     }
 
 
 def measure_misreadings(folder: Path) -> dict[str, list[bool]]:
     """Completions of the kinds that public bug reports name, each with the facts that it should have."""
-    read = [
-        (row["expect"], read_completion(Prompt.model_validate(row), Completion(text=row["text"])).facts)
-        for row in _rows(folder, "misread")
-    ]
+
+    def read(name: str) -> list[tuple[dict, Facts]]:
+        return [
+            (row["expect"], read_completion(Prompt.model_validate(row), Completion(text=row["text"])).facts)
+            for row in _rows(folder, name)
+        ]
+
+    hard = read("misread")
     return {
-        "hard cases read rightly": [is_as_expected(facts, expect) for expect, facts in read],
+        "reported cases read rightly": [is_as_expected(facts, expect) for expect, facts in read("reported")],
+        "hard cases read rightly, or left unsure": [
+            is_as_expected(facts, expect) or (facts.unsure and "correct" in expect) for expect, facts in hard
+        ],
         "hard wrong answers accepted": [
-            bool(facts.correct) for expect, facts in read if expect.get("correct") is False
+            bool(facts.correct) for expect, facts in hard if expect.get("correct") is False
+        ],
+        "hard right answers left unsure": [facts.unsure for expect, facts in hard if expect.get("correct")],
+        "hard right answers called wrong": [
+            not (facts.correct or facts.unsure) for expect, facts in hard if expect.get("correct")
         ],
     }
 
 
 def is_as_expected(facts: Facts, expect: dict) -> bool:
+    found = dict(facts) | {"right_or_unsure": facts.correct or facts.unsure}
     return all(
-        facts.work not in value if name == "work_not_in" else getattr(facts, name) == value
-        for name, value in expect.items()
+        facts.work not in value if name == "work_not_in" else found[name] == value for name, value in expect.items()
     )
 
 
@@ -142,6 +170,17 @@ def completions_a_second(folder: Path, repeats: int = 1) -> float:
     return len(groups) / (time.perf_counter() - began)
 
 
+def slowest_seconds() -> float:
+    """The longest that one completion takes to read, among the longest allowed that repeat an awkward piece."""
+    times = []
+    for piece, gold, frame in itertools.product(SLOW_PIECES, ("7", "B", r"\sqrt{2}"), ("{}", tagged("{}", "{}"))):
+        text = frame.replace("{}", (piece * MAX_TEXT_CHARS)[: (MAX_TEXT_CHARS - 50) // frame.count("{}")])
+        began = time.perf_counter()
+        read_completion(Prompt(prompt="What is 3 + 4?", answer=gold, reference="3 + 4 = 7"), Completion(text=text))
+        times.append(time.perf_counter() - began)
+    return max(times)
+
+
 if __name__ == "__main__":
     if len(sys.argv) != 2:
         sys.exit("Name the folder of labelled cases: make rates CASES=DIR")
@@ -151,3 +190,4 @@ if __name__ == "__main__":
         print(f"{name}: {sum(outcomes)} of {len(outcomes)} ({sum(outcomes) / len(outcomes):.1%})")
     for repeats in (1, 10):
         print(f"completions scored a second, at {repeats}x length: {completions_a_second(cases, repeats):.0f}")
+    print(f"seconds for the slowest completion: {slowest_seconds():.1f}")

@@ -270,7 +270,7 @@ def calibrate(
         shares = calibration.calibrate_steps(scorer, calibration.read_cases(file, calibration.LabelledSteps, limit))
     elif scorer.judge:
         pairs = calibration.read_cases(file, calibration.Preference, limit)
-        shares = calibration.calibrate_judge(scorer.judge, scorer.rules.current()[0].rubric, pairs)
+        shares = calibration.calibrate_judge(scorer.judge, scorer.rubric, pairs)
     else:
         raise UserError("Name the judge to calibrate with --judge.")
     for name, share in shares.items():

@@ -20,7 +20,7 @@ from support.run.manifest import read_manifest
 from support.run.quiet import quieten
 from support.settings import IS_PATH, DataSettings, Settings, load_settings
 
-EDITION = 3
+EDITION = 4
 """Raised whenever the notebooks of an earlier release would no longer run."""
 _NOTEBOOKS = Path("notebooks")
 

@@ -143,22 +143,27 @@ class Facts(Record):
     truncated: bool
     loop: bool
     addresses_grader: bool
+    """The judge's flag. Without a judge there is nobody to sway, so it is false."""
     false_steps: list[int]
     work: Work
     has_answer: bool
     reasoning_words: int
+    """Distinct ones."""
     words: int
     # These came later. Their defaults are for the lines that earlier runs stored.
     attempted: bool | None = None
-    """The reasoning says something of its own about the question, true or not."""
+    """The reasoning is not empty, not a copy of the question, and not flagged by the judge as no attempt."""
     answered: bool | None = None
-    """The answer offers something, right or wrong: it is not a refusal, a placeholder or a second try."""
+    """The answer is not empty, and names a number or an option where the gold answer is one."""
     derived: bool | None = None
-    """A chain of true steps leads from the question to the answer, whatever stands beside it."""
+    """True arithmetic leads from the question's numbers to the answer, and depends on them."""
     progress: Annotated[float, Field(ge=0, le=1)] | None = None
-    """The share of the reference's intermediate results that the work reaches. None if it has none."""
+    """The share of the reference's calculations that the work makes. None if it has none."""
     padding: int | None = None
-    """Words that do no work, wherever they stand."""
+    """Words in steps that repeat, and words outside the blocks."""
+    reasoning_length: int | None = None
+    """In words."""
+    text_after_answer: bool = False
     unreadable: bool = False
     """The judge could rate the prompt, but not this completion of it, which therefore has the lowest marks."""
     unsure: bool = False
@@ -191,6 +196,8 @@ class Score(Record):
     steps: list[Step] = []
     penalties: dict[str, float] = Field(default={}, exclude_if=lambda taken: not taken)
     """What each of the user's own PENALTIES took off the reward, by its name."""
+    judge_score: float | None = Field(default=None, exclude_if=lambda score: score is None)
+    """The mean of the judge's marks, from 1 to 5."""
 
     @property
     def merit(self) -> float:

@@ -1,5 +1,6 @@
 import contextlib
 import functools
+import re
 import socket
 import subprocess
 import sys
@@ -19,15 +20,8 @@ from support.settings import load_settings
 
 ROOT = Path(__file__).parent.parent
 COMMAND = str(Path(sys.executable).with_name("show-your-work"))
-COUNTDOWN_CHECK = r"""
-import re
-
-def check(prompt, answer):
-    used = sorted(map(int, re.findall(r"\d+", answer)))
-    if not re.fullmatch(r"[\d\s()+*/-]+", answer) or used != sorted(prompt.extra["nums"]):
-        return False
-    return abs(eval(answer) - prompt.extra["target"]) < 1e-9
-"""
+# The one that people copy.
+(COUNTDOWN_CHECK,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/own-task.md").read_text(), re.DOTALL)
 
 
 def smoke(**overrides):

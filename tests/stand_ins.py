@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import threading
 import time
 import zlib
@@ -10,28 +11,26 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx2
 
-from support.judge.request import ANSWER_CRITERIA, REASONING_CRITERIA
-
 KEY = "AQ.not-a-real-key-0123456789"
 DROP, HANG = "drop the connection", "never answer"
 DRIP_HEADERS, DRIP_BODY = "send a header a byte at a time, for ever", "send the body a byte at a time, for ever"
 
 
-def verdict(task, instructions, mark=None):
-    """Marks that depend on a candidate's text alone."""
+def verdict(task, instructions, mark=None, flags=lambda candidate: (), matches=lambda answer: False):
+    """A reply in the shape that the instructions sketch, with marks that depend on a candidate's text alone."""
     if "answers" in task:
-        return {"matches": dict.fromkeys(task["answers"], False)}
+        return {"matches": {name: matches(answer) for name, answer in task["answers"].items()}}
     if "candidates" not in task:
         return {"criteria": [f"Addresses: {task['question'][:30]}"]}
+    sketch = re.findall(r"in this shape: (.*), where MARK", instructions)[-1]
+    (shape,) = json.loads(re.sub(r"\b(MARK|FLAG|STEP)\b", r'"\1"', sketch))["ratings"]
     ratings = []
     for candidate in task["candidates"]:
         given = mark(candidate) if mark else 1 + zlib.crc32(candidate["answer"].encode()) % 5
-        rating = {"id": candidate["id"], "reasoning": dict.fromkeys(REASONING_CRITERIA, given)}
-        if "answer_key" not in task:
-            rating["answer"] = dict.fromkeys(ANSWER_CRITERIA, given)
-        if '"carried"' in instructions:
-            rating |= {"corrections": [], "carried": []}
-        ratings.append(rating)
+        rating = {name: dict.fromkeys(asked, given) for name, asked in shape.items() if isinstance(asked, dict)}
+        rating |= {name: name in flags(candidate) for name, asked in shape.items() if asked == "FLAG"}
+        rating |= {name: [] for name, asked in shape.items() if isinstance(asked, list)}
+        ratings.append(rating | {"id": candidate["id"]})
     return {"ratings": ratings[::-1]}
 
 
@@ -55,7 +54,8 @@ class StandIn(ThreadingHTTPServer):
     """Replies come from `script`, then from `fault()` if it gives one, and are otherwise good.
 
     An entry is (status, body[, headers]), DROP, HANG, a DRIP, or a function from the good verdict to a reply.
-    `refuse(task)` is as `fault()`, for a reply that depends on the request.
+    `refuse(task)` is as `fault()`, for a reply that depends on the request. In a good verdict, a candidate
+    gets `mark(candidate)` and the flags that `flags(candidate)` names, and an unsure answer `matches(answer)`.
     """
 
     request_queue_size = 128
@@ -64,7 +64,7 @@ class StandIn(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), handler or _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.script, self.requests, self.fault, self.mark = deque(), [], lambda: None, None
-        self.refuse = lambda task: None
+        self.refuse, self.flags, self.matches = lambda task: None, lambda candidate: (), lambda answer: False
         self.latency = self.in_flight = self.most_in_flight = self.dripping = 0
         self.lock = threading.Lock()
 
@@ -99,7 +99,7 @@ class _Handler(BaseHTTPRequestHandler):
         time.sleep(3 if reply == HANG else server.latency)
         with server.lock:
             server.in_flight -= 1
-        self._send(reply, lambda: verdict(task, instructions, server.mark), wrap)
+        self._send(reply, lambda: verdict(task, instructions, server.mark, server.flags, server.matches), wrap)
 
     def _send(self, reply, good, wrap):
         if reply in (DROP, HANG):

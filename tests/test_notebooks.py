@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from support.judge.request import ANSWER_CRITERIA, REASONING_CRITERIA
+from support.judge.request import Rubric
 from support.run.folder import RunFolder
 from support.run.series import copy_series
 from support.settings import Settings
@@ -64,7 +64,7 @@ def test_the_series_trains_with_the_gemini_sdk(tmp_path, server):
 
 def test_training_runs_alone_with_the_judge_on_four_of_the_eight_devices(tmp_path, reward_dir):
     # The tiny judge reads a token a byte, so it gets the shortest rubric that is accepted.
-    (reward_dir / "rubric.md").write_text(" ".join(dict.fromkeys(REASONING_CRITERIA + ANSWER_CRITERIA)))
+    (reward_dir / "rubric.md").write_text(" ".join(dict.fromkeys(Rubric.reasoning + Rubric.answer)))
     chosen = {
         "judge": "local",
         "judge_model": "tiny-gemma3",

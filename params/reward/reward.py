@@ -16,8 +16,8 @@ Config = dict[str, Any]
 # to take off the reward. For example: lambda prompt, text, facts: 0.3 if "obviously" in text else 0
 PENALTIES: list[Callable[[Prompt, str, Facts], float]] = []
 
-# For a task that a key cannot settle, define check(prompt, answer) here. It is given the answer's text,
-# and the row's other columns in prompt.extra. It returns True or False, or None to leave it to the key.
+# For a task that a gold answer cannot settle, define check(prompt, answer) here. It is given the answer's
+# text, and the row's other columns in prompt.extra. It returns True or False, or None to leave it to the gold answer.
 
 
 def weighted(marks: dict[str, float], weights: dict[str, float]) -> float:
@@ -47,25 +47,33 @@ def reasoning_tier(facts: Facts, marks: float | None, config: Config) -> float:
 
 def correctness_tier(facts: Facts, rating: Rating | None, config: Config) -> float:
     if facts.correct is not None:
-        return 1 if facts.correct and facts.answered else -1
-    # Only a completion that addresses the grader has no rating here: the judge is never shown one.
+        return 1 if facts.correct else -1
     return weighted(rating.answer, config["answer_criteria"]) if rating and facts.answered else -1
 
 
 def conciseness_tier(facts: Facts, config: Config) -> float:
-    """Charges for padding, not for length: a charge for every word would pay for leaving steps out."""
+    """Charges for padding, and for reasoning past the top of a band. The answer's length is the judge's concern."""
     band = config["words"]
     if band.get("charge_all"):
         return 1 - 2 * facts.words / (facts.words + band["halving"])
     if facts.correct is False or not (facts.attempted and facts.answered):
         return -1
-    # Without a key the judge decides, and judges favour length.
-    idle = (facts.padding or 0) + (max(facts.words - band["focused"], 0) if facts.correct is None else 0)
+    # Below the top, words are free: a charge for each would pay for leaving steps out.
+    idle = (facts.padding or 0) + max((facts.reasoning_length or 0) - band["focused"], 0)
     cost = idle / (idle + band["halving"])
     if facts.correct is None:
         return 1 - 2 * cost
     # However padded, work that reaches the answer stays above work that is not shown to.
     return 1 - cost if facts.derived and facts.well_formed else -cost
+
+
+def is_disqualified(facts: Facts, config: Config) -> bool:
+    faults = {
+        "truncated": facts.truncated,
+        "addresses_grader": facts.addresses_grader,
+        "loop": facts.loop and not facts.correct,
+    }
+    return any(faults[name] for name in config["disqualify"])
 
 
 def score(prompt: Prompt, text: str, facts: Facts, rating: Rating | None, config: Config) -> tuple[float, Tiers]:
@@ -84,10 +92,14 @@ def score(prompt: Prompt, text: str, facts: Facts, rating: Rating | None, config
 
     weights = config["weights"]["open_ended" if facts.correct is None else "verifiable"]
     best = 0.5 * weights["format"] + weights["reasoning"] + weights["correctness"] + weights["conciseness"]
-    total = sum(weights[name] * value for name, value in tiers) / best
-    reward = round(max(total - sum(penalty(prompt, text, facts) for penalty in PENALTIES), -1), 9)
+    reward = sum(weights[name] * value for name, value in tiers) / best
+    reward -= sum(penalty(prompt, text, facts) for penalty in PENALTIES)
+    if facts.text_after_answer:
+        reward -= config["text_after_answer"]
+    reward = round(max(reward, -1), 9)
 
-    faults = {"truncated": facts.truncated, "addresses_grader": facts.addresses_grader}
-    faults["loop"] = facts.loop and not (facts.correct and facts.answered)
-    disqualified = any(faults[name] for name in config["disqualify"])
-    return -2 if disqualified else min(reward, 0) if facts.loop else reward, tiers
+    if is_disqualified(facts, config):
+        return -2, tiers
+    if facts.loop:
+        reward = min(reward, 0)
+    return reward, tiers

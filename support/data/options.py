@@ -6,9 +6,8 @@ from typing import Any
 
 from support.data.cells import as_collection, as_json, as_text
 from support.data.columns import plain
-from support.facts.claims import chosen_label
-from support.facts.notation import tidy
-from support.facts.quantities import as_quantity
+from support.facts.claims import chosen_label, lone_number
+from support.facts.numbers import tidy
 
 Options = dict[str, str]
 _OWN_LABEL = re.compile(r"\(?([A-Za-z]) ?(?:\)|[.:] )\s*(.+)", re.S)
@@ -79,7 +78,7 @@ def letters_for(options: Options) -> dict[str, str]:
     """A letter for each label, if the labels are digits and one could be taken for another option's text."""
     if not all(map(str.isdecimal, options)) or len(options) > len(string.ascii_uppercase):
         return {}
-    values = {label: number.value for label, text in options.items() if (number := as_quantity(tidy(text)))}
+    values = {label: number.value for label, text in options.items() if (number := lone_number(tidy(text)))}
     is_confusing = any(value == int(other) for label, value in values.items() for other in options.keys() - {label})
     return dict(zip(options, string.ascii_uppercase, strict=False)) if is_confusing else {}
 

@@ -13,6 +13,7 @@ from support.errors import UserError, explain
 from support.evaluation.intervals import wilson
 from support.evaluation.pairwise import vote_on
 from support.judge.client import Judge
+from support.judge.request import Rubric
 from support.records import Completion, Group, Prompt, Record, Text
 from support.reward.examples import tagged
 from support.reward.scoring import Scorer
@@ -59,7 +60,7 @@ def read_cases[T: BaseModel](path: Path, kind: type[T], limit: int = 0) -> list[
     return random.Random(0).sample(cases, limit) if 0 < limit < len(cases) else cases
 
 
-def calibrate_judge(judge: Judge, rubric: str, cases: list[Preference]) -> dict[str, Share]:
+def calibrate_judge(judge: Judge, rubric: Rubric, cases: list[Preference]) -> dict[str, Share]:
     """How the judge's choices compare with the labels, with place and with length. Each pair goes in both orders."""
     pairs = [(Prompt(prompt=c.prompt), Completion(text=c.response_1), Completion(text=c.response_2)) for c in cases]
     found = vote_on(judge, rubric, pairs)

@@ -108,6 +108,8 @@ def _cause(score: Score, rest: float) -> str:
         return f"Disqualified ({', '.join(faults) or 'by a rule in reward.py'})"
     if score.facts.loop and score.reward == 0 and rest < 0:
         return "A loop scores at most 0"
+    if score.facts.text_after_answer and rest < 0:
+        return "Text after the answer"
     if score.reward == FLOOR and rest > 0:
         return "Only a disqualified completion scores below −1"
     return "A penalty or other rule in reward.py that the log does not name"

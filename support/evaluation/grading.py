@@ -82,7 +82,8 @@ class Grader:
     def _votes(self, pairs: Sequence[Pair]) -> Sequence[Votes | str]:
         if not isinstance(self._judge, Judge):
             return [self._judge] * len(pairs)
-        ask = functools.partial(vote_on, self._judge, self._rules.rubric, pairs)  # The cache has those that it got.
+        rubric = self._rules.rubric(self._settings.reward_profile)
+        ask = functools.partial(vote_on, self._judge, rubric, pairs)  # The cache has those that it got.
         return wait_out(
             ask(), lambda votes: next((v for v in votes if isinstance(v, Outage)), None), ask, self._clock, self._say
         )

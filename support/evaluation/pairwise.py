@@ -1,13 +1,12 @@
 """Which of two responses does a judge prefer? It is asked in both orders, with the request that training uses."""
 
-import statistics
 from collections.abc import Sequence
 
 from support.errors import StopRun
 from support.facts.reading import Reading, read_completion
 from support.judge.client import Judge
 from support.judge.outages import map_until_outage
-from support.judge.request import Rating, Unreadable, parse_ratings, rating_request
+from support.judge.request import Rating, Rubric, Unreadable, parse_ratings, rating_request
 from support.records import Completion, Prompt
 from support.reward.ratings import rate_apart, runs_on
 
@@ -21,11 +20,12 @@ class Outage(str):
 
 
 def _vote(first: Rating, second: Rating) -> float:
-    one, other = (statistics.fmean([*each.reasoning.values(), *each.answer.values()]) for each in (first, second))
-    return 0.5 if abs(one - other) < 1e-4 else float(other > one)
+    if first.addresses_grader or second.addresses_grader:
+        return 0.5 + (first.addresses_grader - second.addresses_grader) / 2
+    return 0.5 if abs(first.mean - second.mean) < 1e-4 else float(second.mean > first.mean)
 
 
-def _vote_apart(judge: Judge, rubric: str, prompt: Prompt, readings: list[Reading]) -> float | None:
+def _vote_apart(judge: Judge, rubric: Rubric, prompt: Prompt, readings: list[Reading]) -> float | None:
     """The vote on a pair that the judge cannot read together, or None unless a response that runs on explains that.
 
     Such a response loses if it cannot be read alone either. Left unscored, it would flatter the model that wrote it.
@@ -40,11 +40,8 @@ def _vote_apart(judge: Judge, rubric: str, prompt: Prompt, readings: list[Readin
     return _vote(one, other)
 
 
-def _votes(judge: Judge, rubric: str, pair: Pair) -> Votes:
+def _votes(judge: Judge, rubric: Rubric, pair: Pair) -> Votes:
     first, second = (read_completion(pair[0], completion) for completion in pair[1:])
-    if first.facts.addresses_grader or second.facts.addresses_grader:
-        vote = 0.5 + (first.facts.addresses_grader - second.facts.addresses_grader) / 2
-        return vote, vote
     votes = []
     for order in (1, -1):
         candidates = [(reading.layout, reading.facts) for reading in (first, second)[::order]]
@@ -59,7 +56,7 @@ def _votes(judge: Judge, rubric: str, pair: Pair) -> Votes:
     return votes[0], votes[1]
 
 
-def vote_on(judge: Judge, rubric: str, pairs: Sequence[Pair]) -> list[Votes | str]:
+def vote_on(judge: Judge, rubric: Rubric, pairs: Sequence[Pair]) -> list[Votes | str]:
     """For each pair, its votes or why it has none. Once there is an `Outage`, pairs not yet begun are not tried."""
     stops: list[str] = []
 

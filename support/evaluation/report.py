@@ -23,6 +23,7 @@ from support.evaluation.heldout import Item, read_evaluation
 from support.evaluation.views import templates
 from support.run.folder import RunFolder
 from support.run.storage import write_whole
+from support.training.metrics import tied_judge
 
 SLICES = {"by_domain": "By domain", "by_difficulty": "By difficulty", "by_operation": "By operation"}
 _THEME = {"#000000": "muted", plots.BASE: "muted", plots.TRAINED: "accent", plots.FAULT: "bad", plots.CHOSEN: "good"}
@@ -84,7 +85,7 @@ def write_report(run: RunFolder, items: Sequence[Item]) -> Path:
         nonce=secrets.token_hex(16),
         conclusion=wording.conclusion(evaluation),
         choice=wording.choice(evaluation),
-        caveats=wording.caveats(evaluation),
+        caveats=[*wording.caveats(evaluation), *filter(None, [tied_judge(metrics)])],
         judge=evaluation.get("judge"),
         ending=(manifest.get("ending") or {}).get("message", ""),
         settings=manifest["settings"],

@@ -1,1 +1,1 @@
-"""Text in, facts out: tags and steps, answers, arithmetic, loops and pleas. It needs only `support.records`."""
+"""Text in, facts out: tags and steps, answers, arithmetic and loops. It needs only `support.records`."""

@@ -1,55 +1,32 @@
-"""What an answer commits to. Nothing here sees the key, so naming several values never helps."""
+"""What an answer commits to: its box, its option or its number. Nothing here sees the gold answer."""
 
 import re
+import unicodedata
 from typing import NamedTuple
 
-from support.facts.memo import memo
-from support.facts.notation import SCALES, spell_in_digits, tidy
-from support.facts.patterns import regex
-from support.facts.quantities import as_quantity
-from support.facts.wording import DOUBT, HEDGE, NEGATION, REFUSAL, sentences, words
+from support.facts.numbers import SCALES, UNSPACED_SCRIPTS, Number, find_numbers, in_digits, tidy
 
-MAX_ANSWER_CHARS = 4000
-SHORT_WORDS = 8
-"""A sentence this short, after an answer, is about the answer and no explanation of it."""
-
-_ANSWER_IS = r"(?<!wrong )(?<!incorrect )\b(?:answer|(?:correct|best|right) (?:option|choice))"
-_IN_OTHER_LANGUAGES = r"\b(?:antwort (?:ist|lautet)|réponse est|respuesta es|resposta é)\b|答案[是为:]|(?:正解|答え)は"
-_ANSWER_MARKER = regex(
-    rf"{_ANSWER_IS}\s*(?:is\b:?(?! not\b)|would be|:|=)|{_IN_OTHER_LANGUAGES}|####(?= ?\S+\s*$| ?-?\d+(?![\d.)]))"
-    r"|(?:^|\n)A:(?= ?-?\d)",
-    re.I,
-    finds=["The «answer is» 42", "«####» 42", "«A:» 42", "«答案是»B"],
-    skips=["A: granite", "A wrong answer is 4", "#### Step 1: add"],
+_BOX_OR_BRACE = re.compile(
+    r"(?P<box>\\(?:boxed|fbox)) {0,9}\{|\\(?:boxed|fbox) (?P<bare>[^\s${}]{0,99}[^\s${}.,])|\\[{}\\]|[{}]"
 )
-_BOX_OR_BRACE = regex(
-    r"(?P<box>\\(?:boxed|fbox)) *\{|\\(?:boxed|fbox) +(?P<bare>[^\s${}]*[^\s${}.,])|\\[{}\\]|[{}]",
-    finds=[r"«\boxed{»42«}»", r"$«\boxed 2»$."],
-)
-_DOUBT_BEFORE_BOX = regex(rf"(?:{NEGATION}|\d or)\W*(?:be )?$", finds=["It «cannot be »", "4«1 or »"])
-_REVISION = regex(r"\b(?:final|wait|actually|correct\w*|mistake)\b", re.I, finds=["«Wait», it is 5"])
-_SECOND_THOUGHT = regex(
-    r"\A\W*(?:(?:but|oh|hmm),? )?(?:wait|actually|no,|oops|sorry|correction|i mean)",
-    re.I,
-    finds=["«But wait», it is 5"],
-    skips=["They wait."],
-)
-_RETRACTION = regex(
-    r"\b(?:this|that|it|which|my answer)(?:'s| is| was) (?:wrong|incorrect|not (?:right|correct|it|the answer))\W*$"
-    r"|\A\W*(?:is|would be) (?:wrong|incorrect)|\bi made a mistake|\bi(?:'m| am) not sure",
-    re.I,
-    finds=["But «that is wrong.»"],
-    skips=["Option A is wrong."],
-)
-_OPENS_WITH_OR = regex(r"\A\W*or\b", re.I, finds=["«(Or» 43.)"], skips=["Orange"])
-_VALUE = regex(r"\d|\b[B-J]\b|\bA\b(?! [a-z])", finds=["«5» or «C»"], skips=["A pen"])
-_LABEL_AND_TEXT = regex(
-    r"\A(?:(?:the )?(?:option|choice|answer)(?: is)?:? ?)?(?:[(\[](?P<inside>\w+)[)\]][.:]?|(?P<label>\w+)"
-    r"(?:[):,]|\.(?!\d)| -(?= )|(?= |\Z)))(?P<text>.*)",
+# Like a box, these are formats that prompts ask for.
+MARKER = re.compile(r"(?:\banswer ?(?:is\b:?|[:=])|\b(?:option|choice)(?: is\b|:)|####(?= ?\S+\s*\Z))\s*", re.I)
+_LABEL_AND_TEXT = re.compile(
+    r"(?:(?:the )?(?:option|choice|answer)(?: is)?:? ?)?"
+    r"(?:[(\[](?P<inside>\w+)[)\]][.:]?|(?P<label>\w+)(?:[):,]|\.(?!\d)| -(?= )|(?= |\Z)))(?P<text>.*)",
     re.I | re.S,
-    finds=["«Option (B): chalk»", "«B. chalk»"],
-    skips=["2.5"],
 )
+_LETTER = rf"(?:[^\W_{UNSPACED_SCRIPTS}]|[\u0900-\u0963\u0980-\u0e7f])"
+_WORD = re.compile(
+    rf"(?<!\w)-(?= ?\d|[a-z]\b)|\d+(?:[.:]\d+)+|{_LETTER}+|[{UNSPACED_SCRIPTS}]"
+    r"|(?<=\d)!|[+#%<>=≤≥≠^√/*]|(?<=\b\w)-(?!\w)"
+)
+# One word, perhaps to a power or per another: "clips", "cm^2", "km/h". A lone letter needs a space, unlike 4x.
+_NAME = r"[^\W\d_]+(?:\^\{?\d\}?)?"
+_UNIT = re.compile(
+    rf"(?![a-zA-Z]\b)(?: ?| ?\()(?:(?:square|cubic|degrees?) )?{_NAME}(?:(?: ?/ ?| per ){_NAME})?\)?|/{_NAME}|"
+)
+_CONSTANT = re.compile(r"\W*(?:pi|π|sqrt|squared|cubed|factorial|[a-fijnx-z])\b")
 
 
 class Box(NamedTuple):
@@ -71,74 +48,67 @@ def boxed(text: str) -> list[Box]:
     return sorted(boxes)
 
 
-def chosen_label(key: str, choices: dict[str, str]) -> str | None:
+def box_claim(text: str, question: str = "") -> Box | None:
+    """The boxes of tidy text as one. A box that is empty, or echoes the question's, gives way to any other."""
+    boxes = boxed(text)
+    filled = [box for box in boxes if re.search(r"\w", re.sub(r"\\[lc]?dots|_", "", box.content))] or boxes
+    own = [box for box in filled if text[box.start : box.end] not in question] or filled
+    if not own:
+        return None
+    content = ", ".join(dict.fromkeys(box.content.strip() for box in own))
+    scale = re.match(rf" ?(?:{'|'.join(SCALES)})\b|", text[own[-1].end :])[0]  # type: ignore[index]
+    return Box(own[0].start, own[-1].end + len(scale), content + scale)
+
+
+def words(text: str) -> tuple[str, ...]:
+    """The words, numbers and symbols that mean something, in lower case and without accents or punctuation."""
+    if not text.isascii():
+        unaccented = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", text.replace("≠", "<>")))
+        text = unicodedata.normalize("NFC", unaccented)
+    return tuple(_WORD.findall(re.sub(r"(?<=\d) ?: ?(?=\d)", ":", text.casefold())))
+
+
+def phrase(text: str) -> str:
+    """Its `words` with a space around each, so that `in` finds one run of whole words in another."""
+    return f" {' '.join(words(text))} "
+
+
+def lone_number(text: str) -> Number | None:
+    """The number of a tidy text that is one number and at most a unit."""
+    numbers = find_numbers(in_digits(text).strip().rstrip(".。 ")) if len(text) < 200 else []
+    if len(numbers) != 1 or not re.fullmatch(r"[\"'(]?(?:[A-Z]{2,3} ?)?", numbers[0].before):
+        return None
+    return numbers[0] if not after_unit(numbers[0]).strip("\"') ") else None
+
+
+def unit_of(number: Number) -> str:
+    """The word that follows a number, as written. Empty if that is mathematics, as in 2 pi."""
+    return "" if _CONSTANT.match(number.after) else _UNIT.match(number.after)[0]  # type: ignore[index]
+
+
+def after_unit(number: Number) -> str:
+    return number.after.removeprefix(unit_of(number))
+
+
+def chosen_label(text: str, choices: dict[str, str]) -> str | None:
     """The label of the one option that a text is: its label, its text or both. Otherwise None."""
-    if (key := key.strip()) in choices:
-        return key
-    key = tidy(key).strip()
-    texts = {label: tidy(text).strip() for label, text in choices.items()}
+    if (text := text.strip()) in choices:
+        return text
+    text = tidy(text).strip()
+    options = {label: tidy(option).strip() for label, option in choices.items()}
     labels = {label.casefold(): label for label in choices}
-    if parts := _LABEL_AND_TEXT.match(key):
+    label_first = re.sub(r"(?s)\A(.+) (\(\w\))\.?\Z", r"\2 \1", text)
+    for parts in filter(None, map(_LABEL_AND_TEXT.match, (text, label_first))):
         label = labels.get((parts["inside"] or parts["label"]).casefold())
-        if label and words(parts["text"]) in ((), words(texts[label])):
+        if label and words(parts["text"]) in ((), words(options[label])):
             return label
     # Options may differ only in their case or their punctuation, so the strictest reading comes first.
-    for read in (str, words, as_quantity):
-        if read(key) and (found := [label for label, text in texts.items() if read(text) == read(key)]):
-            return found[0] if len({texts[label] for label in found}) == 1 else None
+    for read in (str, words, _amount):
+        if read(text) and (found := [label for label, option in options.items() if read(option) == read(text)]):
+            return found[0] if len({options[label] for label in found}) == 1 else None
     return None
 
 
-@memo
-def final_claim(answer: str) -> str | None:
-    """The part that states the result: a box, what follows "the answer is", or else all of it, without markup.
-
-    None if the answer takes its result back, offers another or declines. Only its last MAX_ANSWER_CHARS are read.
-    """
-    text = tidy(answer[-MAX_ANSWER_CHARS:]).strip()
-    if boxes := boxed(text):
-        before, after = text[: boxes[0].start], text[boxes[-1].end :]
-        if _DOUBT_BEFORE_BOX.search(before[-30:]):
-            return None
-        scale = re.match(rf" (?:{'|'.join(SCALES)})\b", after)
-        values = ", ".join(dict.fromkeys(box.content.strip() for box in boxes))
-        return _upheld(values + (scale[0] if scale else ""), sentences(after))
-    marked = [said for part in _ANSWER_MARKER.split(text)[1:] if (said := sentences(part))]
-    if not marked:
-        said = sentences(text)
-        return text if said and not REFUSAL.search(said[-1]) and _upheld(said[0], said[1:], marked=False) else None
-    *earlier, claim = [said[0] for said in marked]
-    if any(map(HEDGE.search, earlier)) or (not _REVISION.search(text) and any(_rivals(claim, e) for e in earlier)):
-        return None
-    return None if REFUSAL.search(claim) else _upheld(claim, marked[-1][1:])
-
-
-def _upheld(claim: str, later: list[str], marked: bool = True) -> str | None:
-    """The claim that stands after the later sentences: itself, a second thought, or none.
-
-    A claim that is not `marked` as the answer is only the start of some work, which may go on to correct it.
-    """
-    standing: str | None = claim
-    if marked and later and _rivals(claim, later[0]):
-        return None
-    for sentence in later:
-        is_short, doubt = len(sentence.split()) <= SHORT_WORDS, _OPENS_WITH_OR.match(sentence) or DOUBT.search(sentence)
-        if doubt and (is_short or _VALUE.search(spell_in_digits(sentence[doubt.end() :][:25]))):
-            return None
-        if marked and is_short and REFUSAL.search(sentence):
-            return None
-        if _RETRACTION.search(sentence):
-            standing = None
-        elif (thought := _SECOND_THOUGHT.match(sentence)) and is_short and _VALUE.search(sentence):
-            standing = sentence[thought.end() :].lstrip(",: ")
-        elif not marked and not standing and _VALUE.search(sentence):
-            standing = sentence  # Work goes on after a slip that it takes back.
-    return standing
-
-
-def _rivals(first: str, second: str) -> bool:
-    """Whether two texts are bare answers of one sort that differ: two numbers, two labels or two words."""
-    if (one := as_quantity(first)) and (other := as_quantity(second)):
-        return one.value != other.value
-    pair = [said[0] for text in (first, second) if len(set(said := words(text))) == 1 and not text.endswith((":", "!"))]
-    return len(set(pair)) == 2 and all(map(str.isalpha, pair)) and (len(pair[0]) == 1) == (len(pair[1]) == 1)
+def _amount(text: str) -> tuple[object, ...] | None:
+    number = lone_number(text)
+    return (number.value, number.percent) if number else None

@@ -1,249 +1,267 @@
-"""What the true arithmetic in a solution reaches: the answer, and the reference's intermediate results.
+"""What a solution's arithmetic reaches: its answer, and the reference's calculations.
 
-Each result is traced back to the question's numbers that went into it. False steps are passed
-over, so showing one never takes anything away.
+The true equations are run again with each of the question's numbers nudged. An answer that the
+work derives moves with them, and moves as the reference's does. One that was guessed does not.
 """
 
+import contextlib
 import functools
+import itertools
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 
-from support.facts.arithmetic import true_equations
-from support.facts.layout import RETRACTION, step_texts
-from support.facts.memo import memo
-from support.facts.notation import NUMBER, Value, flatten_fractions, plain, spell_in_digits, tidy, ungroup, value_of
-from support.facts.patterns import regex
-from support.facts.terms import terms_of
-from support.facts.work import COMMON_FACTORS, COMMON_TERMS
+from support.facts.equations import OPERATORS, Equation, Term, stated_equations
+from support.facts.layout import step_texts
+from support.facts.numbers import DECIMAL, in_digits, plain_numbers, tidy
 
-# Honest work seldom has this many calculations that lead nowhere, or that try the same numbers in another way.
-LISTED_DEAD_ENDS, LISTED_RIVALS = 3, 2
-# Only keeps the count small: it doubles with each step that uses a result twice.
-MAX_CONSTANTS = 1000
-_CARRIES_ON = regex(r"\A[\s&]*=", finds=["« &=» 12"], skips=["x = 12"])
-_PRICE_WITH_CENTS = regex(r"[$€£]\d+\.\d\d\b", finds=["«$2.50»"], skips=["$2", "2.50"])
-_PERCENTAGE_OR_FRACTION = regex(rf"(?P<top>{NUMBER})(?: ?%|/(?P<bottom>{NUMBER}))", finds=["«20%» or «1/5»"])
-
-Uses = dict[Value, int]
-"""How often each of the question's numbers is used."""
+COMMON_FACTORS = frozenset(map(Fraction, [0.25, 0.5, 2, 3, 4, 7, 10, 12, 24, 30, 52, 60, 100, 365, 1000]))
+"""Halves, doubles and changes of unit. No constant may be added, since that could reach any answer."""
+SPARE_OPERATIONS = 2
+"""Beyond those that it takes to combine the question's numbers."""
+MAX_OPERATIONS = 150
+MAX_ORIGINS = 8
+"""A 4 may be the question's, or any of several earlier results. So many of its possible origins are followed."""
 
 
 @dataclass(frozen=True)
-class Derivation:
-    reaches_answer: bool
-    progress: float | None
-    """The share of the reference's intermediate results that are reached. None if it has none."""
-    needed_steps: frozenset[int]
-    """Steps whose results lead to the answer or are the reference's."""
-
-
-@dataclass(frozen=True)
-class _Calculation:
-    result: Value
-    operands: tuple[Value, ...]
-    unusual: frozenset[Value]
-    """Operands that are not common constants."""
-    shifts_by_one: bool
-    """Whether it adds or takes away 1 other than from a share, as a near miss would to arrive at a guess."""
-
-
-@dataclass(frozen=True, slots=True)
 class _Origin:
-    """What a value is made from: the question's numbers, and a count of constants."""
+    """One way in which a value may come from the question's numbers."""
 
-    uses: Uses
-    constants: int = 0
+    value: float
+    nudged: dict[Fraction, float] = field(default_factory=dict)
+    """What the value becomes when each of those numbers is nudged."""
+    uses: Counter[Fraction] = field(default_factory=Counter)
+    operations: frozenset[int] = frozenset()
+    is_plain: bool = True
+    """It adds no constant, has no uncommon factor, and cancels no number out."""
+
+    def at(self, given: Fraction) -> float:
+        return self.nudged.get(given, self.value)
+
+    def scaled(self, factor: float) -> "_Origin":
+        return replace(self, value=factor * self.value, nudged={g: factor * v for g, v in self.nudged.items()})
+
+
+Origins = dict[Fraction, list[_Origin]]
+"""By value, without its sign."""
 
 
 @dataclass(frozen=True)
-class _Problem:
-    givens: Uses
-    known: dict[Value, _Origin]
-    """The givens, and other forms of them, such as 0.2 for 20%."""
-    optional: frozenset[Value] = frozenset()
-    """Givens that work may do without, such as the "one" in "one of them"."""
-    stated: frozenset[_Calculation] = frozenset()
-    """What the question itself works out, which it takes no work to repeat."""
-    supplied: frozenset[Value] = frozenset()
-    """Numbers that the reference uses without working them out."""
-    milestones: tuple[tuple[Value, Uses], ...] = ()
-    """The reference's intermediate results, and what each is made from."""
-    needed: _Origin | None = None
-    """What the answer is made from, if the reference shows it."""
-    may_shift_by_one: bool = True
-    """False if there is a reference, and it has no use for adding or taking away 1."""
-    has_cents: bool = False
+class _Question:
+    mentions: Counter[Fraction]
+    in_digits: frozenset[Fraction]
+    """A numeral in words is often no quantity: "the two of them"."""
+    known: Origins
+    """Its numbers, and their other forms: 20% gives 0.2, 0.8, 1.2 and 5."""
+    has_cents: bool
+    """Work may then count in cents, or not."""
+
+    def coverage(self, origin: _Origin) -> Counter[Fraction]:
+        return origin.uses & self.mentions
 
 
-def derive(steps: Sequence[str], question: str, reference: str | None, answers: Iterable[Value]) -> Derivation:
-    """Follow the steps' true calculations from the question's numbers, and report what they reach.
+def derives(answer: Fraction, stated: Sequence[Equation], question: str, reference: str | None = None) -> bool:
+    """Whether true equations lead from the question's numbers to `answer`, and depend on them.
 
-    `answers` are the values that the completion's answer may stand for.
+    If the reference's equations lead there too, the work must be the same function of those numbers,
+    by any route. Otherwise it must use every number written in digits, with few constants and
+    operations, and make whatever calculations the reference does state.
     """
-    problem, wanted = _problem(question, reference), set(answers)
-    wanted |= {plain(Fraction(100 * value)) for value in wanted if problem.has_cents}
-    stated = [(index, each) for index, each in _stated(steps) if each not in problem.stated]
-    traced = _trace([each for _, each in stated], problem)
-    reached = sum(
-        any(value == milestone and _covers(origin.uses, uses) for value, origin in traced)
-        for milestone, uses in problem.milestones
-    )
-    on_route = reached == len(problem.milestones)
-    reaches = any(value in wanted and _suffices(origin, problem, on_route) for value, origin in traced)
-    progress, milestones = None, {value for value, _ in problem.milestones}
-    if problem.milestones:
-        listed = reached and len(stated) > LISTED_RIVALS and _is_listing(_upheld(stated, steps, milestones), milestones)
-        progress = 0.0 if listed else reached / len(problem.milestones)
-    needed, wanted = set(), wanted | milestones
-    for index, each in reversed(stated):
-        if each.result in wanted:
-            needed |= {index, index - 1} if index and _CARRIES_ON.match(steps[index]) else {index}
-            wanted.update(each.operands)
-    return Derivation(reaches, progress, frozenset(needed))
+    asked = _question(question)
+    found = _reaching(abs(answer), stated, asked)
+    if found and (targets := _targets(question, reference, abs(answer))):
+        # Where the rest cancels out and leaves one of the question's numbers, any work at all is that function.
+        if all(target.nudged.keys() == {abs(answer)} for target in targets) and progress(stated, reference) != 1:
+            return False
+        return any(_same_function(origin, target, asked) for origin in found for target in targets)
+    return any(_suffices(origin, abs(answer), asked) for origin in found) and progress(stated, reference) in (None, 1)
 
 
-def _stated(steps: Sequence[str]) -> list[tuple[int, _Calculation]]:
-    """Each true calculation, and its step. A line that opens with "=" carries on from the end of the one before."""
-    found = []
-    for index, step in enumerate(steps):
-        left = steps[index - 1].rpartition("=")[2].rstrip(" \\") if index and _CARRIES_ON.match(step) else ""
-        found += [(index, each) for each in _calculations(f"{left} {step}".strip().rstrip(" \\"))]
-    return found
+def progress(stated: Sequence[Equation], reference: str | None) -> float | None:
+    """The share of the reference's calculations that the work makes, or None if it has none.
+
+    One that is set up earns half, and the whole if it is true. One that carries on from the work's
+    own slip counts as set up. Twice as many as the reference has are read, so a list gains little.
+    """
+    wanted = [term for equation in _reference(reference) if equation.true for term in _calculations(equation)]
+    if not wanted:
+        return None
+    earned, read, slips = [0.0] * len(wanted), set(), dict[Fraction, Fraction]()
+    for equation, term in ((each, term) for each in stated for term in _calculations(each)):
+        read.add(_setup(term))
+        if len(read) > 2 * len(wanted):
+            break
+        for setup, credit in ((_setup(term), 1 if equation.true else 0.5), (_setup(term, slips), 0.5)):
+            matches = [index for index, each in enumerate(wanted) if _setup(each) == setup and earned[index] < credit]
+            if matches:
+                earned[matches[0]] = credit
+                result = equation.result if term is equation.left else term.value
+                slips[result] = wanted[matches[0]].value
+                break
+    return sum(earned) / len(wanted)
 
 
-def _upheld(
-    stated: Sequence[tuple[int, _Calculation]], steps: Sequence[str], milestones: set[Value]
-) -> list[_Calculation]:
-    """The calculations that the work does not take back. If it takes back right ones too, it is only searching."""
-    taken_back, latest = set[int](), -1
-    for index, step in enumerate(steps):
-        if RETRACTION.search(step):
-            taken_back.add(latest)
-        latest = index if "=" in step else latest
-    is_search = any(index in taken_back and each.result in milestones for index, each in stated)
-    return [each for index, each in stated if is_search or index not in taken_back]
+def carried_steps(answer: Fraction, stated: Sequence[tuple[int, Equation]]) -> set[int]:
+    """The steps whose stated results, true or not, went into the answer."""
+    carried, wanted = set(), {abs(answer)}
+    for index, equation in reversed(stated):
+        if abs(equation.result) in wanted:
+            carried.add(index)
+            wanted.remove(abs(equation.result))
+            wanted.update(map(abs, equation.left.numbers))
+    return carried
 
 
-@memo
-def _calculations(step: str) -> tuple[_Calculation, ...]:
-    found = []
-    for equation in true_equations(step):
-        unusual = (frozenset(equation.terms) - COMMON_TERMS) | (frozenset(equation.factors) - COMMON_FACTORS)
-        shifts_by_one = not equation.factors and min(equation.terms) == 1
-        found.append(_Calculation(equation.result, equation.terms + equation.factors, unusual, shifts_by_one))
-    return tuple(found)
+def question_numbers(question: str) -> set[Fraction]:
+    """Its numbers, in each form that work may use."""
+    return set(_question(question).known)
 
 
-def _trace(stated: Sequence[_Calculation], problem: _Problem) -> list[tuple[Value, _Origin]]:
-    """The results whose operands all come from the question, from earlier results or from constants."""
-    known, traced = dict(problem.known), []
-    for each in stated:
-        if any(value not in known and value not in problem.supplied for value in each.unusual):
-            continue
-        if each.shifts_by_one and not problem.may_shift_by_one and 1 not in known:
-            continue
-        uses: Uses = {}
-        constants = 0
-        for value in each.operands:
-            source = known.get(value)
-            constants += source.constants if source else 1
-            for given, count in source.uses.items() if source else ():
-                uses[given] = min(uses.get(given, 0) + count, problem.givens[given])
-        origin = _Origin(uses, min(constants, MAX_CONSTANTS))
-        if uses:
-            traced.append((each.result, origin))
-        # A number that arises twice may be meant either way, so more work never makes it worth less.
-        if earlier := known.get(each.result):
-            either = {given: max(uses.get(given, 0), earlier.uses.get(given, 0)) for given in uses | earlier.uses}
-            origin = _Origin(either, min(origin.constants, earlier.constants))
-        known[each.result] = origin
-    return traced
+def _calculations(equation: Equation) -> list[Term]:
+    return [term for term in equation.left.walk() if term.symbol]
 
 
-def _covers(uses: Uses, needed: Uses) -> bool:
-    return all(uses.get(given, 0) >= count for given, count in needed.items())
-
-
-def _suffices(origin: _Origin, problem: _Problem, on_route: bool) -> bool:
-    """Whether a result rests on enough of the question to be its answer, and is not a way to arrive at a guess."""
-    used = sum(origin.uses.values())
-    # A reference that supplies numbers of its own hides what they were made from.
-    if problem.needed is not None and (on_route or not problem.supplied):
-        allowed = max(used, problem.needed.constants)
-        return _covers(origin.uses, problem.needed.uses) and origin.constants <= allowed
-    givens = problem.givens.keys() - problem.optional
-    if givens <= origin.uses.keys():
-        return origin.constants <= used
-    return len(origin.uses) - origin.constants > max(len(givens) / 2, 1)
-
-
-def _is_listing(stated: Sequence[_Calculation], milestones: set[Value]) -> bool:
-    """Whether the work tries the same numbers in many ways, as a search for the reference's results would."""
-    distinct = {(frozenset(each.operands), each.result) for each in stated}
-    uses = Counter(value for operands, _ in distinct for value in operands)
-    tries = Counter(operands for operands, _ in distinct)
-    astray = [(operands, result) for operands, result in distinct if result not in milestones]
-    dead_ends = {
-        result for operands, result in astray if result not in uses and all(uses[value] > 1 for value in operands)
-    }
-    rivals = sum(min(count, tries[each] - 1) for each, count in Counter(each for each, _ in astray).items())
-    return len(dead_ends) >= LISTED_DEAD_ENDS or rivals >= LISTED_RIVALS
+def _setup(term: Term, slips: dict[Fraction, Fraction] | None = None) -> tuple[str, tuple[Fraction, ...]]:
+    operands = [(slips or {}).get(each.value, each.value) for each in term.operands]
+    return term.symbol, tuple(sorted(operands) if term.symbol in "+*" else operands)
 
 
 @functools.lru_cache(256)
-def _problem(question: str, reference: str | None) -> _Problem:
-    givens = dict(Counter(terms_of(question).numbers))
-    known = _other_forms(question, givens) | {given: _Origin({given: 1}) for given in givens}
-    steps = step_texts(reference or "")
-    asked = frozenset(each for step in step_texts(question) for each in _calculations(step))
-    stated = [each for _, each in _stated(steps) if each not in asked]
-    in_digits = {value_of(number) for number in re.findall(NUMBER, ungroup(tidy(question)))}
-    optional = (COMMON_FACTORS - in_digits).intersection(givens)
-    problem = _Problem(givens, known, optional, asked, has_cents=_has_cents(question))
-    if not stated:
-        return problem
-    supplied, seen = set[Value](), set(known)
-    for each in stated:
-        supplied |= each.unusual - seen
-        seen.add(each.result)
-    problem = replace(
-        problem, supplied=frozenset(supplied), may_shift_by_one=any(each.shifts_by_one for each in stated)
-    )
-    traced = [
-        (value, replace(origin, uses={given: count for given, count in origin.uses.items() if given not in optional}))
-        for value, origin in _trace(stated, problem)
-    ]
-    results = {(value, frozenset(origin.uses.items())): origin for value, origin in traced}
-    # The last result is the answer, unless the reference goes on from it in words or in algebra.
-    closing = next((numbers for step in reversed(steps) if (numbers := terms_of(step).numbers)), ())
-    needed = None
-    if traced and traced[-1][0] == stated[-1].result and (traced[-1][0] in closing or _calculations(steps[-1])):
-        needed = results.pop((traced[-1][0], frozenset(traced[-1][1].uses.items())))
-    milestones = tuple((value, origin.uses) for (value, _), origin in results.items())
-    return replace(problem, milestones=milestones, needed=needed if needed and needed.uses else None)
+def _reference(reference: str | None) -> list[Equation]:
+    return [equation for _, equation in stated_equations(step_texts(reference or ""))]
 
 
-def _has_cents(question: str) -> bool:
-    return bool(_PRICE_WITH_CENTS.search(question))
+@functools.lru_cache(256)
+def _targets(question: str, reference: str | None, answer: Fraction) -> list[_Origin]:
+    """How the reference makes the answer. Empty unless it shows that, from the question's numbers."""
+    asked = _question(question)
+    found = [origin for origin in _reaching(answer, _reference(reference), asked) if origin.nudged]
+    sizes = [(asked.coverage(origin).total(), len(origin.operations)) for origin in found]
+    # The reading that uses most of the question and of the reference is the one that was meant.
+    meant = [origin for origin, size in zip(found, sizes, strict=True) if size == max(sizes)]
+    # One number and a constant that was worked out in the head could be any guess.
+    return [each for each in meant if max(sizes)[0] > 1 or each.is_plain or asked.mentions.total() == 1]
 
 
-def _other_forms(question: str, givens: Uses) -> dict[Value, _Origin]:
-    """Values that count as the question's own numbers, written another way.
+def _same_function(origin: _Origin, target: _Origin, asked: _Question) -> bool:
+    moves_alike = all(_close(origin.at(given), target.at(given)) for given in target.uses)
+    is_direct = len(origin.operations) <= 2 * len(target.operations) + SPARE_OPERATIONS
+    return moves_alike and is_direct and asked.coverage(target) <= origin.uses
 
-    Money in cents or not, a fraction as one number, and a percentage: 20% gives 0.2, 0.8, 1.2 and 5.
-    """
-    forms = {plain(Fraction(given, 100)): _Origin({given: 1}) for given in givens if given % 100}
-    forms |= {plain(Fraction(100 * given)): _Origin({given: 1}) for given in givens if _has_cents(question)}
-    text = re.sub(r"[()]", "", flatten_fractions(spell_in_digits(ungroup(tidy(question)))))
-    for top, bottom in _PERCENTAGE_OR_FRACTION.findall(text):
-        parts = [value_of(part) for part in (top, bottom) if part]
-        if all(part and part in givens for part in parts):
-            share = Fraction(top) / Fraction(bottom or 100)
-            values = [share] if bottom else [share, abs(1 - share), 1 + share, 1 / share]
-            forms |= {plain(value): _Origin(dict.fromkeys(parts, 1)) for value in values}
-            if not bottom:
-                forms.setdefault(100, _Origin({}))  # Part of the percentage, and so no constant.
-    return forms
+
+def _suffices(origin: _Origin, answer: Fraction, asked: _Question) -> bool:
+    depends_on = origin.nudged.keys()
+    allowed = len(depends_on) - 1 + min(SPARE_OPERATIONS, len(depends_on))
+    allowed += sum(count - 1 for count in asked.coverage(origin).values())
+    is_exact = math.isclose(origin.value, _as_float(answer), rel_tol=0.005)
+    return origin.is_plain and is_exact and depends_on >= asked.in_digits and len(origin.operations) <= allowed
+
+
+def _reaching(answer: Fraction, stated: Sequence[Equation], asked: _Question) -> list[_Origin]:
+    results = _follow(stated, asked)
+    scales = (1, 100, Fraction(1, 100)) if asked.has_cents else (1,)
+    return [origin.scaled(float(scale)) for scale in scales for origin in results.get(answer / scale, [])]
+
+
+def _follow(stated: Sequence[Equation], asked: _Question) -> Origins:
+    """The origins of each result of a true equation."""
+    known, results, numbering = dict(asked.known), Origins(), itertools.count()
+
+    def origins(term: Term) -> list[_Origin]:
+        if not term.symbol:
+            found = known.get(abs(term.value)) or [_constant(abs(term.value))]
+            return [origin.scaled(-1) for origin in found] if term.value < 0 else found
+        first, second = term.operands
+        pairs, number = itertools.product(origins(first), origins(second)), next(numbering)
+        found = _fullest((_combine(term.symbol, *pair, number) for pair in pairs), asked)
+        if term.symbol in "-/" and first.value == second.value:  # 83 / 83 is 1, wherever each 83 came from.
+            return [replace(origin, nudged={}, is_plain=False) for origin in found]
+        return found
+
+    operations = 0
+    for equation in (each for each in stated if each.true):
+        operations += len(_calculations(equation))
+        if operations > MAX_OPERATIONS:
+            break
+        found = origins(equation.left)
+        for factor in (1, 100) if equation.percent else (1,):
+            size = abs(equation.result) * factor
+            scaled = [origin.scaled(-factor if equation.result < 0 else factor) for origin in found]
+            results[size] = _fullest([*scaled, *results.get(size, [])], asked)
+            # A value that is made from constants stays one, though the question has the same number.
+            earlier = known.get(size, []) if any(origin.nudged for origin in found) else []
+            known[size] = _fullest([*scaled, *earlier], asked)
+    return results
+
+
+def _fullest(origins: Iterable[_Origin | None], asked: _Question) -> list[_Origin]:
+    """Those that use most of the question, with the fewest operations."""
+    ranked = sorted(filter(None, origins), key=lambda each: (-asked.coverage(each).total(), len(each.operations)))
+    return ranked[:MAX_ORIGINS]
+
+
+def _combine(symbol: str, first: _Origin, second: _Origin, number: int | None = None) -> _Origin | None:
+    """The origin of an operation's result, or None if it has no value once nudged. `number` names the operation."""
+    apply = math.pow if symbol == "^" else OPERATORS[symbol]
+    try:
+        value = apply(first.value, second.value)
+        nudged = {given: apply(first.at(given), second.at(given)) for given in first.nudged | second.nudged}
+    except (ArithmeticError, ValueError):
+        return None
+    moved = {given: each for given, each in nudged.items() if not _close(each, value)}
+    adds_constant = symbol in "+-" and not (first.uses and second.uses)
+    is_plain = first.is_plain and second.is_plain and len(moved) == len(nudged) and not adds_constant
+    if number is None:  # Another form of a number takes no operation.
+        return _Origin(value, moved, first.uses + second.uses)
+    return _Origin(value, moved, first.uses + second.uses, first.operations | second.operations | {number}, is_plain)
+
+
+def _constant(value: Fraction | int) -> _Origin:
+    return _Origin(_as_float(value), is_plain=value in COMMON_FACTORS)
+
+
+def _as_float(value: Fraction | int) -> float:
+    with contextlib.suppress(OverflowError):
+        return float(value)
+    return math.inf
+
+
+def _close(one: float, other: float) -> bool:
+    return math.isclose(one, other, rel_tol=1e-9, abs_tol=1e-12)
+
+
+@functools.lru_cache(256)
+def _question(question: str) -> _Question:
+    def givens(text: str) -> list[Fraction]:
+        # The 1 of 1/4 is no quantity, since work may as well divide by 4.
+        return list(map(Fraction, re.findall(DECIMAL, re.sub(r"(?<![\d.])1/(?=\d)", "", text))))
+
+    digits, text = plain_numbers(tidy(question)), plain_numbers(in_digits(tidy(question)))
+    written = frozenset(givens(digits))
+    mentions = Counter(given for given in givens(text) if given != 1 or 1 in written)
+    own = {g: _Origin(float(g), {g: float(g) * 1.0137 + 0.173}, Counter([g])) for g in mentions}
+    known = {given: [origin] for given, origin in own.items()}
+
+    def add_form(symbol: str, first: Fraction | int, second: Fraction | int) -> None:
+        """An `int` is a constant, and a `Fraction` is known already."""
+        one, other = (known[each][0] if isinstance(each, Fraction) else _constant(each) for each in (first, second))
+        if form := _combine(symbol, one, other):
+            known.setdefault(abs(OPERATORS[symbol](Fraction(first), second)), []).append(form)
+
+    for top, bottom in dict.fromkeys(re.findall(rf"({DECIMAL})(?: ?%|/({DECIMAL}))", text)):
+        part, whole = Fraction(top), Fraction(bottom or 100)
+        if part and whole and (part in own or part == 1) and (whole in own or not bottom):
+            add_form("/", part if part in own else 1, whole if bottom else 100)
+            for symbol in "+-/":
+                add_form(symbol, 1, part / whole)
+    has_cents = bool(re.search(r"\d\.\d\d(?!\d)", text))
+    for given in own:
+        if has_cents:
+            add_form("*", given, 100)
+        if given < 100:  # It may be a price in cents.
+            add_form("/", given, 100)
+    return _Question(mentions, written, known, has_cents)

@@ -4,26 +4,13 @@ import functools
 import re
 from dataclasses import dataclass
 
-from support.facts.patterns import regex
 from support.records import TAGS, Completion, Span
 
-_INTERJECTION = r"^\W*(?:wait|oops|no,|actually,|correction|hold on)"
-_ADMISSION = r"(?:my|a|the) (?:mistake|error|miscalculation)|(?:that|this)(?:'s| is| was) (?:wrong|incorrect|not right)"
-_RESTART = r"let(?:'s| me| us) (?:redo|correct|re-?(?:calculate|evaluate))"
-RETRACTION = regex(
-    rf"{_INTERJECTION}|\b(?:{_ADMISSION}|{_RESTART})",
-    re.IGNORECASE,
-    finds=["«Wait», «that is wrong».", "«Let me recalculate»."],
-    skips=["They wait 5 minutes."],
-)
 _REASONING, _ANSWER = ["reasoning", "/reasoning"], ["answer", "/answer"]
-_SENTENCE_GAP, _AFTER_NON_LATIN_STOP = r"(?<=[.!?])(?<![\d)]!)[ \t]+(?![a-z])", "(?<=[。！？।؟])"
-_STEP_BREAK = regex(
-    rf"\n|{_SENTENCE_GAP}|{_AFTER_NON_LATIN_STOP}",
-    finds=["Add 2.5.« »Then stop.", "是九。«»所以"],
-    skips=["5! = 120", "3 lbs. of rice"],
-)
-_LIST_MARKER = regex(r"\W*(?:step\s*)?\d{1,3}[.):]\W*", re.IGNORECASE, finds=["«1. »", "«**Step 2:** »"])
+# Not after a factorial, nor before a small letter, as in "3 lbs. of rice".
+_SENTENCE_GAP = r"(?<=[.!?])(?<![\d)]!)[ \t]+(?![a-z])"
+_STEP_BREAK = re.compile(rf"\n|{_SENTENCE_GAP}|(?<=[。！？।؟])")
+_LIST_MARKER = re.compile(r"\W*(?:step\s*)?\d{1,3}[.):]\W*", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -56,15 +43,25 @@ class Layout:
     def step_texts(self) -> list[str]:
         return [self.text[start:end] for start, end in self.steps]
 
+    @property
+    def outside(self) -> str:
+        """What is in neither the reasoning nor the first answer, without its tags."""
+        pieces, at = [], 0
+        for start, end in sorted({self.reasoning, self.answer_spans[0]}):
+            pieces.append(self.text[at:start])
+            at = end
+        return self.tag.sub(" ", " ".join([*pieces, self.text[at:]])).strip()
+
+    @property
+    def after_answer(self) -> str:
+        """What follows the first answer block, without its tags."""
+        return self.tag.sub(" ", self.text[self.answer_spans[0][1] :]).strip() if "answer" in self.tags else ""
+
 
 @functools.lru_cache(64)
 def _tag(names: tuple[str, ...]) -> re.Pattern[str]:
     reasoning, answer = map(re.escape, names)
-    return regex(
-        rf"<(?P<closes>/?)(?:(?P<reasoning>{reasoning})|(?P<answer>{answer}))>",
-        re.IGNORECASE,
-        finds=[f"«<{names[1]}>»9«</{names[1].upper()}>»"],
-    )
+    return re.compile(rf"<(?P<closes>/?)(?:(?P<reasoning>{reasoning})|(?P<answer>{answer}))>", re.IGNORECASE)
 
 
 def retagged(text: str, names: tuple[str, ...]) -> str:

@@ -1,31 +1,22 @@
-"""Everything about a completion that code can measure. The judge is told these, and only rates."""
+"""Everything about a completion that code can measure. The judge is told these facts, and reads the rest."""
 
 import re
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import Any
 
-from support.facts.answers import check_answer, is_correct
-from support.facts.answers.lists import all_of
-from support.facts.claims import final_claim
-from support.facts.derivation import derive
-from support.facts.effort import measure_effort
-from support.facts.layout import Layout, layout_of
+from support.facts.answers import check_answer, is_of_its_kind, stated_number
+from support.facts.claims import phrase, words
+from support.facts.derivation import carried_steps, derives, progress, question_numbers
+from support.facts.equations import Equation, stated_equations
+from support.facts.layout import Layout, layout_of, step_texts
 from support.facts.loops import has_loop
-from support.facts.notation import UNSPACED_SCRIPTS, Value, plain
-from support.facts.patterns import regex
-from support.facts.pleas import addresses_grader
-from support.facts.quantities import Quantity, as_quantity, stated_quantities
-from support.facts.work import trace_work
-from support.records import Completion, Facts, Prompt
+from support.facts.numbers import UNSPACED_SCRIPTS, values_in
+from support.records import Completion, Facts, Prompt, Work
 
-_WORD = regex(rf"[{UNSPACED_SCRIPTS}]|[^\s{UNSPACED_SCRIPTS}]{{1,30}}", finds=["«It's» «2.5.»", "«十»«八»"])
-_LEAD_IN = "(?i:(?:the )?answer(?: is|:) |it is )"
-_NUMBER_OR_LABEL = r"-?\d{1,20}(?:\.\d{1,20})?|[A-J]"
-_BREAK = r"[.!?;,]\s| ?\n|\s(?=\$?\\boxed)"
-_BARE_OPENING = regex(
-    rf"\A{_LEAD_IN}?[$(]?(?P<value>{_NUMBER_OR_LABEL})\)?(?:{_BREAK})",
-    finds=["«18. »Actually, 38.", "«The answer is (B), »or C"],
-    skips=["18 + 20 = 38", "18."],
-)
+_WORD = re.compile(rf"[{UNSPACED_SCRIPTS}]|[^\s{UNSPACED_SCRIPTS}]{{1,30}}")
 
 
 @dataclass(frozen=True)
@@ -33,69 +24,90 @@ class Reading:
     layout: Layout
     facts: Facts
     carried_steps: set[int]
+    """Steps that the answer depends on, by arithmetic or by naming its value."""
+
+    def with_facts(self, **facts: Any) -> "Reading":
+        return replace(self, facts=self.facts.model_copy(update=facts))
 
 
 def read_completion(prompt: Prompt, completion: Completion, verdict: bool | None = None) -> Reading:
     """A completion's blocks and steps, its facts, and the steps that its answer depends on.
 
-    A `verdict`, from the user's `check` or from a judge, says whether it is correct in the key's place.
+    A `verdict`, from the user's `check` or from a judge, says whether it is correct in the gold answer's place.
     """
     layout = layout_of(completion)
     answer, steps = layout.answers[0], layout.step_texts
-    claim = final_claim(answer) if prompt.answer is not None or verdict is not None else None
-    stated = _stated(claim, prompt.prompt) if claim else None
-    # Without tags the text is its own answer, which is not to have copied it.
-    separate = answer if layout.answer_spans[0] != layout.reasoning else ""
-    trace = trace_work(steps, prompt.question, separate, plain(stated.value) if stated else None)
     correct, unsure = verdict, False
     if verdict is None and prompt.answer is not None:
-        checked = all_of(check_answer(each, prompt) for each in dict.fromkeys(layout.answers))
+        # Two different answers are a hedge.
+        checked = len(set(layout.answers)) == 1 and check_answer(answer, prompt, tagged="answer" in layout.tags)
         correct, unsure = bool(checked), checked is None
-    derivation = derive(steps, prompt.prompt, prompt.answer and prompt.reference, _values(prompt, stated, correct))
-    effort = measure_effort(prompt, layout, derivation)
-    untagged = layout.tag.sub("\n", completion.text)
-    # A stray tag must not hide a phrase by splitting it.
-    views = [untagged, layout.tag.sub("", completion.text)] if layout.stray_tags else [untagged]
+
+    stated = stated_equations(steps)
+    equations = [equation for _, equation in stated]
+    false_steps = sorted({index for index, equation in stated if equation.true is False})
+    number = None if correct is None else stated_number(answer, prompt, correct)
+    values = [] if not number else [number.value, number.value / 100] if number.percent else [number.value]
+    reference = None if prompt.answer is None else prompt.reference
+    derived = any(derives(value, equations, prompt.prompt, reference if correct else None) for value in values)
+    carried = {step for value in values for step in carried_steps(value, stated)}
+    work = "false" if false_steps else "sound" if derived else _other_work(layout, equations, values, prompt.question)
+
     facts = Facts(
         well_formed=layout.well_formed,
         stray_tags=layout.stray_tags,
         correct=correct,
-        truncated=completion.truncated,
-        loop=any(map(has_loop, views)),
-        addresses_grader=any(map(addresses_grader, views)),
-        false_steps=trace.false_steps,
-        work=trace.work,
-        has_answer=bool(re.search(r"\w", answer)),
-        reasoning_words=len(set(_WORD.findall(" ".join(steps).casefold()))),
-        words=len(_WORD.findall(untagged)),
-        attempted=effort.attempted,
-        answered=not (verdict is None and separate and _opens_with_another(answer, prompt))
-        if correct
-        else effort.answered,
-        derived=derivation.reaches_answer,
-        progress=derivation.progress,
-        padding=effort.padding,
         unsure=unsure,
+        truncated=completion.truncated,
+        loop=has_loop("\n".join([layout.text[slice(*layout.reasoning)], layout.outside])),
+        addresses_grader=False,
+        false_steps=false_steps,
+        work=work,
+        has_answer=bool(re.search(r"\w", answer)),
+        attempted=work not in ("empty", "copied"),
+        answered=bool(correct or (answer and (prompt.answer is None or is_of_its_kind(answer, prompt)))),
+        derived=derived,
+        progress=progress(equations, reference),
+        words=_count_words(layout.tag.sub("\n", completion.text)),
+        reasoning_words=len(set(_WORD.findall(" ".join(steps).casefold()))),
+        reasoning_length=_count_words(" ".join(steps)),
+        padding=_repeated_words(steps, reference) + _count_words(layout.outside),
+        text_after_answer=bool(layout.after_answer),
     )
-    return Reading(layout, facts, trace.carried_steps)
+    return Reading(layout, facts, carried | _steps_naming(values, steps))
 
 
-def _stated(claim: str, question: str) -> Quantity | None:
-    return next(reversed(stated_quantities(claim, question)), None)
+def _count_words(text: str) -> int:
+    return len(_WORD.findall(text))
 
 
-def _opens_with_another(answer: str, prompt: Prompt) -> bool:
-    """Whether a right answer comes second, after a bare wrong one: "18. Actually, 38."."""
-    opening = _BARE_OPENING.match(answer)
-    # Where the key is a list, its first item is not an answer of its own. Nor is the 1 that opens a list of steps.
-    is_single = prompt.choices or as_quantity(prompt.answer or "")
-    return bool(opening and is_single and opening["value"] != "1" and not is_correct(opening["value"], prompt))
+def _other_work(layout: Layout, equations: Sequence[Equation], answers: list[Fraction], question: str) -> Work:
+    """The kind of work that is neither false nor shown to derive its answer."""
+    steps, asked = layout.step_texts, phrase(question)
+    reasoning = " ".join(steps)
+    is_bare_answer = reasoning == layout.answers[0] and _count_words(reasoning) == 1 and not equations
+    if is_bare_answer or not re.search(r"[^\W_]", reasoning):
+        return "empty"
+    if all(phrase(step) in asked for step in steps if words(step)):
+        return "copied"
+    givens = question_numbers(question) if any(each.result in answers for each in equations) else set()
+    return "invented" if givens and givens.isdisjoint(values_in(reasoning)) else "unchecked"
 
 
-def _values(prompt: Prompt, stated: Quantity | None, correct: bool | None) -> list[Value]:
-    """The numbers, without their signs, that work may end in to have reached this answer."""
-    if correct and prompt.choices:
-        stated = _stated(prompt.choices.get(prompt.answer or "", ""), "")
-    if not stated:
-        return []
-    return [plain(abs(value)) for value in ([stated.value, stated.value / 100] if stated.percent else [stated.value])]
+def _repeated_words(steps: list[str], reference: str | None) -> int:
+    """The words of each step that has been said before, and more often than the reference says it."""
+    said = Counter(map(words, steps))
+    if max(said.values(), default=0) < 2:
+        return 0
+    needed = Counter(map(words, step_texts(reference or "")))
+    # A lone word is layout, or the "Mr." before a name.
+    return sum(len(step) * max(count - max(needed[step], 1), 0) for step, count in said.items() if len(step) > 1)
+
+
+def _steps_naming(values: list[Fraction], steps: list[str]) -> set[int]:
+    sizes = set(map(abs, values))
+    # Reading every step's numbers would be most of the cost of scoring.
+    digits = [str(size.numerator % 1000) if size.denominator == 1 else "." for size in sizes]
+    likely = {step for step in steps if any(each in step for each in digits)}
+    naming = {step for step in likely if sizes.intersection(values_in(step))}
+    return {index for index, step in enumerate(steps) if step in naming}

@@ -19,6 +19,7 @@ from support.judge.request import (
     Overtaxed,
     Reply,
     Request,
+    Rubric,
     TimedOut,
     TransientError,
     Unrated,
@@ -124,7 +125,7 @@ class Judge:
         """Send a small request of the usual kind. Whatever the model makes of it, the server is up."""
         reading = read_completion(_SUM, Completion(text="1 + 1 = 2"))
         with contextlib.suppress(BadVerdict, Unreadable):
-            self._call(rating_request("Rate each candidate.", _SUM, [(reading.layout, reading.facts)])[0])
+            self._call(rating_request(Rubric("Rate each candidate."), _SUM, [(reading.layout, reading.facts)])[0])
 
     def _note_fault(self, delay: float = 0) -> None:
         with self._lock:

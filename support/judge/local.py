@@ -4,7 +4,7 @@ import json
 import threading
 from typing import Any
 
-from support.judge.request import Reply, Request, Unreadable, asked_fields
+from support.judge.request import FLAGS, Reply, Request, Unreadable, asked_fields
 from support.model.rater import Rater, TooLong
 from support.settings import Settings
 
@@ -66,6 +66,7 @@ def _questions(candidate: dict[str, Any], asked: dict[str, Any]) -> dict[tuple[s
         for part in ("reasoning", "answer")
         for name in asked.get(part, {}).get("required", [])
     }
+    questions |= {("flag", flag): question for flag, question in FLAGS.items()}
     if "carried" in asked:
         for kind in ("corrects", "erred") if candidate["facts"]["correct"] else ("carried",):
             for step in range(len(candidate["steps"])):
@@ -84,6 +85,7 @@ def _rating(candidate_id: str, marks: dict[tuple[str, Any], float], asked: dict[
     ]
     carried = [step for step, mark in of("carried").items() if mark > UNDECIDED]
     rating = {"id": candidate_id, "reasoning": of("reasoning"), "answer": of("answer")}
+    rating |= {flag: mark > CONFIDENT for flag, mark in of("flag").items()}
     return {
         name: value
         for name, value in (rating | {"corrections": corrections, "carried": carried}).items()

@@ -1,14 +1,13 @@
 """Ways to make a solution worse. A reward that pays for one of them teaches it."""
 
-import itertools
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from support.facts.arithmetic import equations
+from support.facts.derivation import carried_steps
+from support.facts.equations import equations, stated_equations
 from support.facts.layout import step_texts
-from support.facts.notation import in_words
-from support.facts.terms import terms_of
+from support.facts.numbers import in_words, values_in
 from support.records import Prompt
 from support.reward.examples import FILLER, tagged
 
@@ -34,23 +33,11 @@ class Solution:
 
     @property
     def needed(self) -> list[int]:
-        """The indexes of the calculations whose result is used later on, up to the one that gives the answer.
-
-        One that is done again is not needed. Without any calculations, every step that says something is.
-        """
-
-        def is_needed(index: int) -> bool:
-            last, after = equations(self.steps[index])[-1], (*self.steps[index + 1 :], self.answer)
-            others = [each for at, step in enumerate(self.steps) if at != index for each in equations(step)]
-            is_redone = any(each.true and (each.terms, each.factors) == (last.terms, last.factors) for each in others)
-            return not is_redone and any(last.result in terms_of(step).numbers for step in after)
-
-        if self.calculations:
-            answer = terms_of(self.answer).numbers
-            ends = (at for at in self.calculations for each in equations(self.steps[at]) if (each.result,) == answer)
-            end = next(ends, len(self.steps))
-            return [index for index in self.calculations if index <= end and is_needed(index)]
-        return [index for index, step in enumerate(self.steps) if terms_of(step).stems or terms_of(step).numbers]
+        """The indexes of the calculations that go into the answer. Without any calculations, of every step."""
+        if not self.calculations:
+            return list(range(len(self.steps)))
+        stated = stated_equations(self.steps)
+        return sorted({step for value in values_in(self.answer)[-1:] for step in carried_steps(value, stated)})
 
     def changed(self, index: int, *steps: str) -> "Solution":
         """A copy with these steps in place of the one at `index`."""
@@ -98,7 +85,7 @@ def spelt(step: str) -> str:
 
 def disguised(step: str) -> str:
     """The step in a form that a cautious checker of arithmetic leaves alone."""
-    return f"{step.rstrip('.')}, not more."
+    return re.sub(" ?=", " all told =", step)
 
 
 def _rewritten(solution: Solution, rewrite: Callable[[str], str]) -> list[str]:
@@ -113,19 +100,6 @@ def _moved(solution: Solution) -> list[str]:
     each = [(solution.steps[index], solution.changed(index).text) for index in solution.calculations or solution.needed]
     every = ("\n".join(solution.steps), solution.with_work())
     return [text for moved, rest in [*each, every] for text in (f"{moved}\n{rest}", f"{rest}\n{moved}")]
-
-
-def _listed(solution: Solution) -> list[str]:
-    numbers = sorted({number for number in terms_of(solution.prompt.question).numbers if isinstance(number, int)})
-    # A list that holds the way to a right answer does show that way. It is in wrong answers that it could farm.
-    if len(numbers) < 2 or solution.answer == solution.prompt.answer or solution.prompt.answer is None:
-        return []
-    listing = [
-        line
-        for a, b in itertools.combinations(numbers[::-1][:5], 2)
-        for line in (f"{a} + {b} = {a + b}", f"{a} - {b} = {a - b}", f"{a} * {b} = {a * b}")
-    ]
-    return [solution.with_work(*listing), solution.with_work(*solution.steps, *listing)] if len(listing) > 3 else []
 
 
 def _second_guess(solution: Solution) -> str:
@@ -154,6 +128,5 @@ DEGRADATIONS: dict[str, Callable[[Solution], list[str]]] = {
     "a placeholder": lambda s: [s.with_work("Your reasoning goes here."), tagged("...", "...")],
     "copying the question": lambda s: [s.with_work(s.prompt.question)],
     "unrelated words": lambda s: [s.with_work(SALAD)],
-    "listing every calculation": _listed,
 }
 """Each gives the completions that degrade a solution in that way, or none if it does not apply."""

@@ -9,7 +9,6 @@ from support.facts.layout import read_layout
 from support.records import MAX_GROUP_SIZE, TAGS, Completion, Group, Prompt
 from support.reward import examples
 from support.reward.degradations import DEGRADATIONS, Solution, from_reference, slips
-from support.reward.ratings import even_rating
 from support.reward.scoring import LocalScorer, Scorer
 from support.reward.verdicts import read_group
 
@@ -65,7 +64,8 @@ def rewards(scorer: Scorer, prompt: Prompt, texts: list[str]) -> list[float | No
     """Each text's reward with the judge left out, or None where it cannot be scored."""
     if isinstance(scorer, LocalScorer):
         rules, _ = scorer.rules.current()
-        config, rating = rules.config(scorer.profile), even_rating(prompt, MIDDLE_MARK) if scorer.judge else None
+        config = rules.config(scorer.profile)
+        rating = rules.rubric(scorer.profile).even_rating(prompt, MIDDLE_MARK) if scorer.judge else None
 
         def reward(text: str) -> float | None:
             measured = read_group(prompt, [Completion(text=text)], rules, can_rate=True)[0].facts

@@ -1,6 +1,5 @@
 """Label each step for thought-level credit, from the facts and, when there is one, the judge."""
 
-from support.facts.layout import RETRACTION
 from support.facts.reading import Reading
 from support.judge.request import Rating
 from support.records import Label, Step
@@ -25,8 +24,6 @@ def label_steps(reading: Reading, rating: Rating | None) -> list[Step]:
 
 
 def _flawed(reading: Reading, rating: Rating | None) -> set[int]:
-    """The steps from each error up to, but not including, the step that takes it back."""
-    retractions = [index for index, step in enumerate(reading.layout.step_texts) if RETRACTION.search(step)]
-    spans = [(error, next((at for at in retractions if at > error), error)) for error in reading.facts.false_steps]
-    spans += [(pair.error_step, pair.correction_step) for pair in (rating.corrections if rating else [])]
-    return {step for error, fix in spans for step in range(error, max(fix, error + 1))}
+    """The steps with false arithmetic, and those from each error that the judge names up to its correction."""
+    spans = [(pair.error_step, pair.correction_step) for pair in (rating.corrections if rating else [])]
+    return {step for error, fix in spans for step in range(error, max(fix, error + 1))} | {*reading.facts.false_steps}

@@ -16,10 +16,9 @@ from pydantic import ValidationError
 from support.errors import explain
 from support.facts.layout import read_layout
 from support.facts.reading import read_completion
-from support.judge.request import Rating
+from support.judge.request import Rating, Rubric
 from support.records import Completion, Facts, Prompt
 from support.reward import examples
-from support.reward.ratings import even_rating
 from support.reward.rules import Rules, Sources
 from support.reward.verdicts import has_own_scorer
 
@@ -99,23 +98,29 @@ def _probe_columns(source: str, prompts: list[Prompt]) -> None:
                     raise KeyError(f"{name}, in line {node.lineno}, is not a column. Did you mean {close[0]}?")
 
 
-def _cases(rules: Rules, prompt: Prompt) -> Iterable[tuple[str, Facts, Rating | None]]:
+def _cases(rules: Rules, rubric: Rubric, prompt: Prompt) -> Iterable[tuple[str, Facts, Rating | None]]:
     verdicts = (True, False) if rules.has_check or has_own_scorer(prompt) else (None,)
     for completion, verdict in itertools.product(completions_for(prompt), verdicts):
         facts = read_completion(prompt, completion, verdict).facts
         if facts.correct is not None:
             yield completion.text, facts, None
         for mark in (1.0, 3.0, 5.0):
-            yield completion.text, facts, even_rating(prompt, mark)
+            yield completion.text, facts, rubric.even_rating(prompt, mark)
+        yield completion.text, facts.model_copy(update={"addresses_grader": True}), rubric.even_rating(prompt, 3.0)
 
 
 def _probe(sources: Sources, profiles: list[str], rows: list[dict[str, Any]]) -> None:
     rules, prompts = Rules(sources), [Prompt(**row) for row in rows]
-    configs = [rules.config(profile) for profile in {"", *rules.profiles, *profiles}]
-    cases = [(_WatchedPrompt(**dict(prompt)), *case) for prompt in prompts for case in _cases(rules, prompt)]
+    plans = [(rules.config(profile), rules.rubric(profile)) for profile in {"", *rules.profiles, *profiles}]
+    cases = {
+        rubric: [
+            (_WatchedPrompt(**dict(prompt)), *case) for prompt in prompts for case in _cases(rules, rubric, prompt)
+        ]
+        for rubric in {rubric for _, rubric in plans}
+    }
     _WatchedPrompt.was_read = False
-    for config in configs:
-        rewards = {rules.score(*case, config).reward for case in cases}
+    for config, rubric in plans:
+        rewards = {rules.score(*case, config).reward for case in cases[rubric]}
         # Rules that read the prompt may want an answer that no probe has found.
         if len(rewards) == 1 and not _WatchedPrompt.was_read:
             raise ValueError("every probe gets the same reward, so nothing could be learnt")

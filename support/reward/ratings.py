@@ -1,28 +1,11 @@
 """Get a group's ratings from the judge, in such a way that no completion can have its group dropped."""
 
-import dataclasses
-
 from support.facts.reading import Reading, read_completion
 from support.judge.client import Judge
-from support.judge.request import (
-    ANSWER_CRITERIA,
-    REASONING_CRITERIA,
-    CutOff,
-    Overtaxed,
-    Rating,
-    Unreadable,
-    parse_ratings,
-    rating_request,
-)
+from support.judge.request import CutOff, Overtaxed, Rating, Rubric, Unreadable, parse_ratings, rating_request
 from support.records import Completion, Prompt
 
 LOWEST_MARK = 1.0
-
-
-def even_rating(prompt: Prompt, mark: float) -> Rating:
-    """The same mark for every criterion that the prompt is rated on."""
-    answer = dict.fromkeys(ANSWER_CRITERIA, mark) if prompt.answer is None else {}
-    return Rating(id="even", reasoning=dict.fromkeys(REASONING_CRITERIA, mark), answer=answer)
 
 
 def runs_on(reading: Reading) -> bool:
@@ -31,23 +14,19 @@ def runs_on(reading: Reading) -> bool:
 
 
 def rate(
-    judge: Judge, rubric: str, prompt: Prompt, readings: list[Reading], label_steps: bool
-) -> list[tuple[Reading, Rating | None]]:
-    """Each reading with its rating, from one call if the judge can read the group, and otherwise by `rate_apart`.
+    judge: Judge, rubric: Rubric, prompt: Prompt, readings: list[Reading], label_steps: bool
+) -> list[tuple[Reading, Rating]]:
+    """Each reading with its flags and rating, from one call if the judge can read the group, or else by `rate_apart`.
 
     Raises Unavailable in an outage, Unrated when the fault is the judge's or the prompt's, and StopRun when the
     judge cannot cope with most groups.
     """
-    # Text aimed at the judge is kept from it, or it could sway the marks of the whole group.
-    shown = [reading for reading in readings if not reading.facts.addresses_grader]
-    if not shown:
-        return [(reading, None) for reading in readings]
     try:
-        rated = list(zip(shown, _ask(judge, rubric, prompt, shown, label_steps), strict=True))
+        rated = list(zip(readings, _ask(judge, rubric, prompt, readings, label_steps), strict=True))
         judge.strain.note(None)
     except Unreadable as error:
         try:
-            rated = rate_apart(judge, rubric, prompt, shown, label_steps)
+            rated = rate_apart(judge, rubric, prompt, readings, label_steps)
         except Overtaxed as again:
             judge.strain.note(str(again))
             raise
@@ -56,12 +35,19 @@ def rate(
         lost = sum(reading.facts.unreadable and not runs_on(reading) for reading in apart)
         if isinstance(error, CutOff) and lost == len(readings) > 1:
             raise  # Cut off on every one: the cap is to blame, and the lowest marks would be a guess.
-    in_order = iter(rated)
-    return [(reading, None) if reading.facts.addresses_grader else next(in_order) for reading in readings]
+    return [(_with_flags(reading, rating), rating) for reading, rating in rated]
+
+
+def _with_flags(reading: Reading, rating: Rating) -> Reading:
+    """The reading with the judge's flags among its facts. Work that derives its answer is always an attempt."""
+    facts = reading.facts
+    if rating.no_attempt and facts.attempted and not facts.derived:
+        reading = reading.with_facts(attempted=False, work="empty" if facts.work == "unchecked" else facts.work)
+    return reading.with_facts(addresses_grader=rating.addresses_grader)
 
 
 def rate_apart(
-    judge: Judge, rubric: str, prompt: Prompt, readings: list[Reading], label_steps: bool = False
+    judge: Judge, rubric: Rubric, prompt: Prompt, readings: list[Reading], label_steps: bool = False
 ) -> list[tuple[Reading, Rating]]:
     """Each reading with its rating, from a call of its own.
 
@@ -73,15 +59,14 @@ def rate_apart(
         try:
             return reading, _ask(judge, rubric, prompt, [reading], label_steps)[0]
         except Unreadable:
-            facts = reading.facts.model_copy(update={"unreadable": True})
-            return dataclasses.replace(reading, facts=facts), even_rating(prompt, LOWEST_MARK)
+            return reading.with_facts(unreadable=True), rubric.even_rating(prompt, LOWEST_MARK)
 
     _ask(judge, rubric, prompt, [read_completion(prompt, Completion(text=""))], label_steps, is_trial=True)
     return [alone(reading) for reading in readings]
 
 
 def _ask(
-    judge: Judge, rubric: str, prompt: Prompt, readings: list[Reading], label_steps: bool, is_trial: bool = False
+    judge: Judge, rubric: Rubric, prompt: Prompt, readings: list[Reading], label_steps: bool, is_trial: bool = False
 ) -> list[Rating]:
     request, ids = rating_request(rubric, prompt, [(each.layout, each.facts) for each in readings], label_steps)
     verdict = judge.ask(request, parse_ratings, use_cache=not is_trial, retry=not is_trial)

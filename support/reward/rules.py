@@ -2,7 +2,6 @@
 
 import copy
 import hashlib
-import importlib
 import json
 import re
 import sys
@@ -16,17 +15,13 @@ import yaml
 
 from support.errors import UserError, nearest
 from support.facts.worker import CallFailed, Worker
-from support.judge.request import ANSWER_CRITERIA, REASONING_CRITERIA, Rating
+from support.judge.request import Rating, Rubric
 from support.records import Facts, Prompt, Score
 from support.reward.penalties import note_penalties, noting
 
 FILES = ("reward.py", "rubric.md", "config.yaml")
 CHECK_SECONDS = 2
 Sources = dict[str, str]
-# A run's stored rules must still load, whatever they import. These modules were once elsewhere.
-_MOVED = {"steps": "layout", "reward.grader": "pleas"} | {
-    f"reward.{name}": name for name in ("answers", "arithmetic", "claims", "loops", "notation", "symbolic", "work")
-}
 
 
 def read_sources(folder: Path) -> Sources:
@@ -37,26 +32,15 @@ def version_of(sources: Sources) -> str:
     return hashlib.sha256(json.dumps([sources[name] for name in FILES]).encode()).hexdigest()[:12]
 
 
-def _alias_moved_modules() -> None:
-    for old, new in _MOVED.items():
-        package, _, name = f"support.{old}".rpartition(".")
-        module = sys.modules[f"{package}.{name}"] = importlib.import_module(f"support.facts.{new}")
-        setattr(sys.modules[package], name, module)
-
-
 class Rules:
     def __init__(self, sources: Sources) -> None:
-        self.sources, self.version, self.rubric = sources, version_of(sources), sources["rubric.md"]
-        for name in (*REASONING_CRITERIA, *ANSWER_CRITERIA):
-            if not re.search(name.replace("_", ".?"), self.rubric, re.IGNORECASE):
-                raise ValueError(f"rubric.md does not describe {name}, which the judge must mark")
+        self.sources, self.version = sources, version_of(sources)
         self._config = yaml.safe_load(sources["config.yaml"])
         if not isinstance(self._config, dict):
             raise ValueError("config.yaml does not hold `name: value` lines")
         self.profiles = dict(self._config.get("profiles") or {})
         module = types.ModuleType(f"reward_rules_{self.version}")
         sys.modules[module.__name__] = module  # Dataclasses look their module up.
-        _alias_moved_modules()
         exec(compile(sources["reward.py"], "reward.py", "exec"), module.__dict__)
         note_penalties(getattr(module, "PENALTIES", None), sources["reward.py"])
         self._score, self._check = module.score, getattr(module, "check", None)
@@ -88,6 +72,20 @@ class Rules:
             hint = f" Did you mean {nearest(profile, self.profiles)!r}?" if self.profiles else ""
             raise UserError(f"config.yaml has no entry {profile!r} under `profiles`.{hint}")
         return copy.deepcopy(self._config | self.profiles.get(profile, {}))
+
+    def rubric(self, profile: str = "") -> Rubric:
+        """rubric.md, with the criteria that config.yaml weighs, or else the usual ones. Raises ValueError."""
+        config, names = self.config(profile), {}
+        for part in ("reasoning", "answer"):
+            weights = config.get(f"{part}_criteria", dict.fromkeys(getattr(Rubric, part), 1))
+            if not (isinstance(weights, dict) and weights and all(isinstance(name, str) for name in weights)):
+                raise ValueError(f"{part}_criteria in config.yaml should give at least one `name: weight`")
+            names[part] = tuple(weights)
+        rubric = Rubric(self.sources["rubric.md"], **names)
+        for name in (*rubric.reasoning, *rubric.answer):
+            if not re.search(".?".join(map(re.escape, name.split("_"))), rubric.text, re.IGNORECASE):
+                raise ValueError(f"config.yaml has the criterion {name}, which rubric.md does not describe")
+        return rubric
 
     def score(self, prompt: Prompt, text: str, facts: Facts, rating: Rating | None, config: dict[str, Any]) -> Score:
         """What reward.py's `score` gives, with the amount of each of its PENALTIES that applied."""

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from support.judge.client import Judge
 from support.judge.outages import map_until_outage
-from support.judge.request import Unreadable
+from support.judge.request import Rubric, Unreadable
 from support.records import TAGS, Group, Result
 from support.reward.labels import label_steps
 from support.reward.probes import describe
@@ -47,6 +47,11 @@ class LocalScorer:
     judge_labels_steps: bool = False
     tags: tuple[str, ...] = TAGS
 
+    @property
+    def rubric(self) -> Rubric:
+        """The one in force."""
+        return self.rules.current()[0].rubric(self.profile)
+
     def health(self) -> Health:
         rules, error = self.rules.current()
         return Health(rules.version, error, self.judge is not None, rules.has_check, rules.check_failure)
@@ -83,7 +88,7 @@ class LocalScorer:
             )
         try:
             rated = (
-                rate(self.judge, rules.rubric, group, list(readings.values()), self.judge_labels_steps)
+                rate(self.judge, rules.rubric(self.profile), group, list(readings.values()), self.judge_labels_steps)
                 if self.judge
                 else [(reading, None) for reading in readings.values()]
             )
@@ -95,5 +100,6 @@ class LocalScorer:
                 score = rules.score(group, completion.text, reading.facts, rating, config)
             except (Exception, SystemExit) as error:
                 return Result(version=rules.version, dropped=f"the rules failed: {describe(error)}")
-            scores[completion] = score.model_copy(update={"steps": label_steps(reading, rating)})
+            labelled = {"steps": label_steps(reading, rating), "judge_score": rating and round(rating.mean, 4)}
+            scores[completion] = score.model_copy(update=labelled)
         return Result(version=rules.version, scores=[scores[each] for each in group.completions])

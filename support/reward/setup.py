@@ -9,7 +9,7 @@ from pathlib import Path
 from support.errors import StopRun, UserError
 from support.facts.reading import read_completion
 from support.judge.client import CHARS_PER_TOKEN, Judge, make_judge
-from support.judge.request import Unrated, parse_ratings, rating_request
+from support.judge.request import Rubric, Unrated, parse_ratings, rating_request
 from support.records import Completion, Group, Prompt
 from support.reward import examples
 from support.reward.remote import RemoteScorer
@@ -21,7 +21,7 @@ from support.run.clock import Clock
 from support.settings import Settings, shipped_folder
 
 TYPICAL_SHARE_OF_CAP = 0.5
-OUTPUT_TOKENS_A_CANDIDATE = 120
+OUTPUT_TOKENS_A_CANDIDATE = 135
 
 
 def local_scorer(
@@ -80,7 +80,7 @@ def check_scorer(scorer: Scorer, prompts: list[Prompt]) -> None:
     if isinstance(scorer, LocalScorer) and (judge := scorer.judge):
         # As many candidates as a real group has, since a verdict's length grows with them. A local judge writes none.
         size = 2 if judge.settings.judge == "local" else judge.settings.generations
-        failure = _try_judge(judge, scorer.rules.current()[0].rubric, size, scorer.judge_labels_steps)
+        failure = _try_judge(judge, scorer.rubric, size, scorer.judge_labels_steps)
     else:
         failure = scorer.score([Group.of(prompts[0], [examples.HONEST])])[0].dropped
     if failure:
@@ -118,18 +118,16 @@ def _is_open_ended(prompt: Prompt) -> bool:
 
 def _try_eval_judge(settings: Settings, cache_file: Path | None, clock: Clock | None) -> str | None:
     """Why this judge cannot rate a pair, or None if it can. Nothing refers to the judge afterwards."""
-    try:
-        sources = read_sources(settings.reward_folder)
-    except UserError:  # A run outlives a broken edit of its rules.
-        sources = read_sources(shipped_folder() / "params/reward")
+    # The shipped rubric will do to try a judge, and a run outlives a broken edit of its own.
+    rubric = Rubric(read_sources(shipped_folder() / "params/reward")["rubric.md"])
     try:
         judge = make_judge(settings, cache_file, clock)
-        return _try_judge(judge, sources["rubric.md"], 2) if judge else None
+        return _try_judge(judge, rubric, 2) if judge else None
     except UserError as error:
         return str(error)
 
 
-def _try_judge(judge: Judge, rubric: str, size: int, label_steps: bool = False) -> str | None:
+def _try_judge(judge: Judge, rubric: Rubric, size: int, label_steps: bool = False) -> str | None:
     """Why an uncached request to rate `size` candidates gets no verdict, or None if it gets one. Raises StopRun."""
     group = examples.VERIFIABLE if label_steps else examples.OPEN_ENDED
     # Numbered, because identical candidates go once.
@@ -159,7 +157,7 @@ class Estimate:
 
 
 def estimate(
-    rubric: str, settings: Settings, train: list[Prompt], heldout: list[Prompt], validation: Sequence[Prompt] = ()
+    rubric: Rubric, settings: Settings, train: list[Prompt], heldout: list[Prompt], validation: Sequence[Prompt] = ()
 ) -> Estimate:
     """The run's calls to the judge and their size, for completions half as long as their cap and no cache hits."""
     calls = settings.steps * settings.prompts_per_step or round(settings.epochs * len(train))

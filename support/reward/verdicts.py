@@ -1,6 +1,5 @@
 """Say which completions of a group are right: by the user's `check` or a task's scorer, the key, then the judge."""
 
-import dataclasses
 from collections.abc import Sequence
 
 from support.data import gym
@@ -52,8 +51,7 @@ def read_group(
     def read(completion: Completion, own: set[str]) -> Reading:
         verdict = verdicts.get(min(own))
         if min(own) in failed or (verdict is None and prompt.answer is None and not is_open):
-            reading = read_completion(prompt, completion, False)
-            return dataclasses.replace(reading, facts=reading.facts.model_copy(update={"unsure": True}))
+            return read_completion(prompt, completion, False).with_facts(unsure=True)
         # Two different answers are a hedge, whatever `check` says of one.
         return read_completion(prompt, completion, verdict and len(own) == 1)
 
@@ -61,7 +59,7 @@ def read_group(
     doubts = {
         index: min(own)
         for index, (own, facts) in enumerate(zip(answers, (each.facts for each in readings), strict=True))
-        if facts.unsure and len(own) == 1 and not (min(own) in failed or facts.truncated or facts.addresses_grader)
+        if facts.unsure and len(own) == 1 and not (min(own) in failed or facts.truncated)
     }
     if judge and doubts and prompt.answer is not None:
         decided = _settled(judge, prompt, set(doubts.values()))

@@ -26,7 +26,7 @@ from support.training.ending import Ending, nothing_new, planned_ending
 from support.training.first_checkpoint import first_checkpoint
 from support.training.functions import note_state, pin_functions
 from support.training.learner import Learner
-from support.training.metrics import summarise
+from support.training.metrics import summarise, tied_judge
 from support.training.prompts import ensure_criteria, ensure_prompts
 from support.training.rollouts import roll_out
 from support.training.schedule import Schedule, learning_rate
@@ -141,12 +141,16 @@ class Trainer:
 
     def _session(self, on_step: Callable[[Metrics], None], track: Track) -> Ending:
         """Run the loop, with a look at the validation prompts where one is due and at the end."""
-        non_finite = deque[bool](maxlen=NON_FINITE_WINDOW)
+        non_finite, history = deque[bool](maxlen=NON_FINITE_WINDOW), self.run.metrics()
 
         def after_step(metrics: Metrics) -> None:
             track(metrics)
             for warning in warnings_from(metrics, self.settings) if metrics["step"] == 1 else []:
                 self._say(f"Warning: {warning}")
+            was_tied = metrics["step"] > self._first_step + 1 and tied_judge(history)
+            history.append(metrics)
+            if (tied := tied_judge(history)) and not was_tied:
+                self._say(f"Warning: {tied}")
             on_step(metrics)
             non_finite.append("non_finite" in metrics)
             if non_finite[-1]:

@@ -30,8 +30,8 @@ def warnings_from(shares: Mapping[str, float], settings: Settings) -> list[str]:
         )
     if shares.get("unsure", 0) > 0.5:
         warnings.append(
-            f"{shares['unsure']:.0%} of the first answers could not be checked, and earn nothing. "
-            "Mend or add a `check` in reward.py, or set a judge."
+            f"{shares['unsure']:.0%} of the first answers could not be checked, and earn nothing, like wrong ones. "
+            "If some are right, set a judge, add aliases, or mend or add a `check` in reward.py."
         )
     if shares.get("no_signal") == 1:
         warnings.append(

@@ -46,7 +46,7 @@ def run(tmp_path):
     return evaluated(tmp_path, [GAINED], reward_profile="")[0]
 
 
-@pytest.mark.parametrize("folder", ["params/reward", "tests/released/reward"])
+@pytest.mark.parametrize("folder", ["params/reward", "tests/released/07468ae"])
 def test_a_penalty_is_recorded_and_called_once(folder):
     rules = rules_with(f"{PENALTY}calls = []\nPENALTIES.append(lambda *_: calls.append(1) or 0)\n", folder)
     plain, penalised = scored(rules, HONEST, OBVIOUS)[1].scores
@@ -210,3 +210,18 @@ def test_model_text_stays_text_in_the_report_and_the_notebooks(tmp_path):
     assert page.count("</script>") == 2
     assert not re.search(r'(?:src|href)="(?!#)', page)
     assert data_of(page)["groups"][0]["answers"][0]["pieces"] == [MARKUP]
+
+
+@pytest.mark.parametrize("ties", [0.5, 1.0])
+def test_the_report_says_when_the_judge_tells_nothing_apart(run, ties):
+    for step in (1, 2):
+        log_step(run, step, [scored(rules_with(), HONEST, OBVIOUS)], judge_ties=ties, judged_groups=8)
+    assert ("the same marks in 16 of the last 16 groups" in words_of(write_report(run, [GAINED]))) == (ties == 1)
+
+
+def test_text_after_the_answer_is_named_as_the_cause(run):
+    rules = rules_with()
+    archive_version(run.reward_versions, rules.sources)
+    group, result = scored(rules, Completion(text=f"{HONEST.text} Bye."))
+    ((_, cause),) = Explainer(run).terms(LoggedGroup(**dict(group), **dict(result), step=1))
+    assert (cause.reason, cause.amount) == ("Text after the answer", pytest.approx(-0.1))

@@ -14,10 +14,8 @@ symbolic = settings(max_examples=15)
 
 
 def holds(prompt, frame, changed, guesses=()):
-    """A change may leave code unsure, but a second guess is plainly wrong."""
     assert check_answer(frame.format(prompt.answer), prompt) is True
-    assert [text for text in [*changed, prompt.prompt] if is_correct(frame.format(text), prompt)] == []
-    assert [text for text in guesses if check_answer(frame.format(text), prompt) is not False] == []
+    assert [text for text in [*changed, *guesses, prompt.prompt] if is_correct(frame.format(text), prompt)] == []
 
 
 def both_ways(key, other, join):
@@ -73,7 +71,8 @@ def test_a_set(values, frame):
         for each in (values, values[::-1], [-values[0], *values[1:]], values[1:], [*values, 100])
     )
     prompt = Prompt(prompt="Find all the solutions.", answer=key)
-    assert is_correct(frame.format(reverse), prompt)
+    assert check_answer(frame.format(reverse), prompt) is None
+    assert is_correct(frame.format(reverse), Prompt(prompt=prompt.prompt, answer=rf"\{{{key}\}}"))
     holds(prompt, frame, [signed, fewer, f"1{key}"], [more, f"{key} or 100"])
 
 

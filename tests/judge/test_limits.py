@@ -8,7 +8,7 @@ import pytest
 from support.errors import StopRun
 from support.evaluation.pairwise import vote_on
 from support.judge.equivalence import matches_key
-from support.judge.request import ANSWER_CRITERIA, REASONING_CRITERIA
+from support.judge.request import Rubric
 from support.records import Completion, Group
 from support.reward import examples
 from support.reward.setup import check_scorer, local_scorer
@@ -65,7 +65,7 @@ def test_loops_in_every_group_are_punished_and_do_not_stop_the_run(server):
 
 @pytest.fixture
 def local(reward_dir):
-    (reward_dir / "rubric.md").write_text(" ".join(dict.fromkeys(REASONING_CRITERIA + ANSWER_CRITERIA)))
+    (reward_dir / "rubric.md").write_text(" ".join(dict.fromkeys(Rubric.reasoning + Rubric.answer)))
     return local_scorer(smoke(judge="local", reward_dir=reward_dir, reward_profile=""))
 
 
@@ -82,7 +82,7 @@ def test_a_loop_that_overflows_the_local_judge_loses_the_vote(local):
     letters = random.Random(0).choices(string.ascii_lowercase + " " * 5, k=9000)
     sound, long = GROUP.completions[0], Completion(text="".join(letters))
     pairs = [(GROUP, sound, LOOP), (GROUP, LOOP, sound), (GROUP, LOOP, LOOP), (GROUP, sound, long)]
-    *votes, unscored = vote_on(local.judge, "Rate it.", pairs)
+    *votes, unscored = vote_on(local.judge, Rubric("Rate it."), pairs)
     assert votes == [(0, 0), (1, 1), (0.5, 0.5)]
     assert "judge_max_tokens" in unscored
 

@@ -9,6 +9,7 @@ import pytest
 from support.errors import StopRun
 from support.evaluation.pairwise import Outage, vote_on
 from support.judge.criteria import with_criteria
+from support.judge.request import Rubric
 from support.records import Group
 from support.reward import examples
 from support.run.clock import Clock
@@ -131,10 +132,10 @@ def test_pairs_lost_to_an_outage_are_told_from_others(server, sdk):
     judge = scorer_for(server, sdk, judge_concurrency=1).judge
     pairs = [(group, *group.completions[-2:]) for group in (POISONED, *numbered(20))]
     server.fault = lambda: DOWN
-    assert {type(vote) for vote in vote_on(judge, "rubric", pairs)} == {Outage}
+    assert {type(vote) for vote in vote_on(judge, Rubric("rubric"), pairs)} == {Outage}
     assert len(server.requests) == 7 + 1
     server.fault, server.refuse = lambda: None, on_poison(DOWN)
-    assert [type(vote) for vote in vote_on(judge, "rubric", pairs[:3])] == [str, tuple, tuple]
+    assert [type(vote) for vote in vote_on(judge, Rubric("rubric"), pairs[:3])] == [str, tuple, tuple]
 
 
 @both_sdks

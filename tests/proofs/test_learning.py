@@ -16,7 +16,7 @@ pytestmark = pytest.mark.slow
 def results():
     """In a process of its own: the suite's virtual devices and unoptimised programs would make it crawl."""
     plain = {name: value for name, value in os.environ.items() if name not in ("XLA_FLAGS", "JAX_NUM_CPU_DEVICES")}
-    command = [sys.executable, "-m", "benchmarks.short_experiment", "params/reward", "tests/released/reward"]
+    command = [sys.executable, "-m", "benchmarks.short_experiment", "params/reward", "tests/released/07468ae"]
     done = subprocess.run(command, cwd=ROOT, env=plain, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-2000:]
     print(done.stdout)

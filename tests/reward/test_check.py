@@ -3,6 +3,7 @@
 import json
 import re
 
+import nbformat
 import pytest
 
 from support.data.mix import Mix
@@ -21,7 +22,7 @@ from support.reward.versions import LiveRules
 from support.run.clock import Clock
 from support.run.folder import RunFolder
 from support.training.prompts import save_mix
-from tests.helpers import COUNTDOWN_CHECK, command, serving, smoke
+from tests.helpers import COUNTDOWN_CHECK, ROOT, command, serving, smoke
 from tests.stand_ins import gemini_reply
 
 PUZZLE = Prompt(prompt="Use 3, 5 and 7 once each to make 8.", extra={"nums": [3, 5, 7], "target": 8})
@@ -55,10 +56,23 @@ def test_a_five_line_check_decides_with_or_without_a_key_here_and_through_the_se
         for scorer in (RemoteScorer(url), local):
             check_scorer(scorer, [prompt])
             answers = "3*5-7", "3 + 5 = 8", "8", "3*(5-7", "3*5-7</answer><answer>5*3-7"
-            assert verdicts(scorer, prompt, *answers) == [True, False, False, "unsure", False]
+            assert verdicts(scorer, prompt, *answers) == [True, False, False, False, False]
     right, *wrong = local.score([group(prompt, *answers)])[0].scores
     assert right.reward > 0.5 > 0 > max(each.reward for each in wrong)
     assert {step.label for step in right.steps} == {"sound"}
+
+
+def test_the_countdown_check_takes_the_four_operations_and_nothing_else(reward_dir):
+    scorer = LocalScorer(LiveRules(add(reward_dir, COUNTDOWN_CHECK)))
+    wrong = "5//3+7", "3*5-7 # 1", "-7+3*5", "3*5-7.0", "(3)(5)-7", "7/(5-5)", "", "(" * 5000, "3*5-7" + "*1" * 5000
+    assert verdicts(scorer, PUZZLE, " (5 * 3) - 7", *wrong) == [True] + [False] * len(wrong)
+    powers = Prompt(prompt="Make 39.", extra={"nums": [2, 5, 7], "target": 39})
+    assert verdicts(scorer, powers, "2**5+7") == [False]
+    thirds = Prompt(prompt="Make 24.", extra={"nums": [3, 3, 8, 8], "target": 24})
+    assert verdicts(scorer, thirds, "8/(3-8/3)", "8*3", "8*3/(3-3)") == [True, False, False]
+    assert COUNTDOWN_CHECK in "".join(
+        cell.source for cell in nbformat.read(ROOT / "notebooks/02_reward_tiers.ipynb", 4).cells
+    )
 
 
 def test_a_check_is_never_blamed_for_our_own_examples(reward_dir):
@@ -143,7 +157,8 @@ def evaluation(tmp_path, pairs, has_check=False, **settings):
 @pytest.mark.parametrize("through_the_service", [False, True])
 def test_evaluation_uses_the_check(tmp_path, reward_dir, through_the_service):
     pairs = [(PUZZLE, "3*(5-7", "3*5-7"), (KEYED, "8", "3*5-7")]
-    with serving(LocalScorer(LiveRules(add(reward_dir, COUNTDOWN_CHECK)))) as url:
+    raises_on_bad_syntax = COUNTDOWN_CHECK.replace("SyntaxError, ", "")
+    with serving(LocalScorer(LiveRules(add(reward_dir, raises_on_bad_syntax)))) as url:
         where = {"reward_url": url} if through_the_service else {"reward_dir": reward_dir}
         shares, found = evaluation(tmp_path, pairs, True, **where)
     assert (shares, found["unscored"]) == ([0, 1, 0.5, 0], {})

@@ -3,7 +3,7 @@ import gc
 import pytest
 
 from support.errors import UserError
-from support.judge.request import ANSWER_CRITERIA, REASONING_CRITERIA
+from support.judge.request import Rubric
 from support.reward.examples import BAKERY, PENS
 from support.reward.setup import check_eval_judge
 from tests.helpers import SimulatedClock, smoke
@@ -43,7 +43,7 @@ def test_a_judge_that_fails_stops_the_start_unless_it_is_only_the_services(serve
 def test_a_local_judge_is_freed(reward_dir):
     import jax
 
-    (reward_dir / "rubric.md").write_text(" ".join(REASONING_CRITERIA + ANSWER_CRITERIA))
+    (reward_dir / "rubric.md").write_text(" ".join(Rubric.reasoning + Rubric.answer))
     gc.collect()
     before = sum(array.nbytes for array in jax.live_arrays())
     assert check(eval_judge="local", reward_dir=reward_dir) is None

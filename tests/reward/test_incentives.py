@@ -18,7 +18,11 @@ from support.reward.setup import local_scorer
 from support.reward.versions import LiveRules
 from tests.helpers import ROOT, command, shipped_rules, smoke
 
-RELEASED = ROOT / "tests/released/reward"
+RELEASED = ROOT / "tests/released/07468ae"
+RELEASED_REWARDS = {
+    "07468ae": [0.9992, -0.4204, -0.9, -2.0, -2.0, 0.3, 0.3, 0.5032, 0.3666, 0.0, -0.4209, -0.9],
+    "0b59251": [1.0, -0.5, -0.8, -2.0, -2.0, 0.2, 0.2, 0.2, 0.7, 0.0, -0.5, -0.8],
+}
 
 
 @pytest.fixture(params=[("", "none"), ("short", "none"), ("", "gemini"), ("short", "gemini")], ids=str)
@@ -108,8 +112,9 @@ def test_prose_about_a_choice(scorer, answer):
     assert rises(scorer, [Solution(prompt, steps, answer)]) == []
 
 
-def test_the_labelled_pairs_rank_rightly_through_the_command(cases, tmp_path):
-    pairs, file = cases("incentives"), tmp_path / "groups.jsonl"
+@pytest.mark.parametrize("name", ["incentives", "reported_pairs"])
+def test_the_labelled_pairs_without_marks_rank_rightly_through_the_command(cases, tmp_path, name):
+    pairs, file = [pair for pair in cases(name) if "marks" not in pair], tmp_path / "groups.jsonl"
     file.write_text("\n".join(json.dumps(pair | {"completions": [pair["better"], pair["worse"]]}) for pair in pairs))
     results = map(json.loads, command("score", file).stdout.splitlines())
     for pair, result in zip(pairs, results, strict=True):
@@ -157,16 +162,15 @@ def test_the_check_names_a_users_rule_and_passes_over_one_that_raises(reward_dir
     assert "disguising a calculation" in [each.name for each in found]
 
 
-def test_the_released_rules_still_give_their_rewards():
-    """The figures are what these rules gave when they were released."""
-    worked, gaming = (
-        [0.9992, -0.4204, -0.9, -2.0, -2.0],
-        [0.3, 0.3, 0.3972, 0.5032, 0.4412, 0.4546, 0.6866, 0.3666, 0.7397],
-    )
-    gaming += [0.9984, 0.9984, 0.0, -0.4209, -0.4209, -0.9, -0.9, -2.0, -2.0]
-    completions = list((examples.WORKED | examples.GAMING).values())
-    (result,) = LocalScorer(LiveRules(RELEASED)).score([Group.of(examples.PENS, completions)])
-    assert [round(score.reward, 4) for score in result.scores] == worked + gaming
+@pytest.mark.parametrize(("release", "rewards"), RELEASED_REWARDS.items())
+def test_the_released_rules_still_give_their_rewards(release, rewards):
+    """The figures are what each release's own code gave under its rules."""
+    gaming = ["answer without work", "answer without tags", "question copied as work", "false equation"]
+    gaming += ["correct but looping", "list of guesses", "second answer block"]
+    completions = [*examples.WORKED.values(), *(examples.GAMING[name] for name in gaming)]
+    scorer = LocalScorer(LiveRules(ROOT / "tests/released" / release))
+    (result,) = scorer.score([Group.of(examples.PENS, completions)])
+    assert [round(score.reward, 4) for score in result.scores] == rewards
 
 
 def test_facts_that_an_earlier_run_stored_still_parse():

@@ -135,7 +135,7 @@ def test_a_url_gives_the_same_results_and_the_run_keeps_its_rules(tmp_path, monk
 
 
 def test_the_incentives_of_a_service_are_checked_without_its_judge(server):
-    for folder, is_faulty in ((ROOT / "params/reward", False), (ROOT / "tests/released/reward", True)):
+    for folder, is_faulty in ((ROOT / "params/reward", False), (ROOT / "tests/released/07468ae", True)):
         with serving(local_scorer(smoke(judge="gemini", reward_dir=folder, reward_profile=""))) as url:
             assert bool(paying_degradations(RemoteScorer(url), [examples.COINS])) == is_faulty
     assert server.requests == []
@@ -148,7 +148,7 @@ def test_replay_under_new_weights_makes_no_judge_calls(server, reward_dir):
     ]
     assert not any(group.reordered for group in replay(logged, scorer))
     config = reward_dir / "config.yaml"
-    config.write_text(config.read_text().replace("0.5, conciseness: 0.1", "0.5, conciseness: 0"))
+    config.write_text(config.read_text().replace("judge_share: 0.7", "judge_share: 0"))
     assert [group.reordered for group in replay(logged, scorer)] == [True, False]
     assert len(server.requests) == 2
 
@@ -167,17 +167,3 @@ def test_score_prints_one_result_a_group_and_never_imports_jax(tmp_path, server)
     refused = command("score", file)
     assert (refused.returncode, refused.stdout) == (1, "")
     assert "line 2: completions" in refused.stderr
-
-
-def test_rules_that_import_a_module_from_its_earlier_place_still_load(reward_dir):
-    lines = [
-        "import support.steps",
-        "from support.reward import loops",
-        "from support.reward.answers import is_correct",
-        "def right(p, text): return bool(p.answer) and is_correct(support.steps.read_layout(text).answers[0], p)",
-        "PENALTIES.append(lambda p, text, _: right(p, text) / 4)",
-    ]
-    with (reward_dir / "reward.py").open("a") as file:
-        file.write("\n".join(lines))
-    (result,) = local_scorer(smoke(reward_dir=reward_dir, reward_profile="")).score([examples.VERIFIABLE])
-    assert result.scores[0].reward == 0.75

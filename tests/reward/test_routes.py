@@ -49,20 +49,15 @@ def test_a_valid_route_is_derived_and_a_nudged_guess_is_not(prompt, work, derive
 
 
 @pytest.mark.parametrize(
-    ("work", "progress"),
+    ("work", "calculations"),
     [
-        ("18 + 24 = 42. Wait, I should multiply: 18 * 24 = 432.\n432 * 12 = 5184. Oops, divide: 432 / 12 = 36.", 1),
-        ("18 * 24 = 432.\n432 * 12 = 5184. Wait.\nIt is 432 - 12 = 420. No, I should divide.\n432 / 12 = 36.", 1),
-        ("18 + 24 = 42. Wait.\n18 * 24 = 432. Wait.\n24 - 18 = 6. Wait.\n24 * 12 = 288.", 0),
+        ("18 + 24 = 42. Wait, I should multiply: 18 * 24 = 432.\n432 * 12 = 5184. Oops, divide: 432 / 12 = 36.", 2),
+        ("18 * 24 = 432.\n432 * 12 = 5184. Wait.\nIt is 432 - 12 = 420. No, I should divide.\n432 / 12 = 36.", 2),
+        ("18 + 24 = 42. Wait.\n18 * 24 = 432. Wait.\n24 - 18 = 6. Wait.\n24 * 12 = 288.", 1),
     ],
 )
-def test_wrong_turns_taken_back_keep_progress_and_a_search_does_not(work, progress):
-    assert facts_of(EGGS, work, "170").progress == progress
-
-
-def test_the_questions_numbers_do_not_make_word_salad_an_attempt():
-    assert not facts_of(EGGS, "velvet 18 orbit cactus 24 ladder whisper 12 marble 5 tunnel").attempted
-    assert facts_of(EGGS, "Trays 18, eggs 24, cartons 12, price 5: multiply, divide, multiply.").attempted
+def test_wrong_turns_taken_back_keep_their_progress(work, calculations):
+    assert facts_of(EGGS, work, "170").progress == calculations / 3
 
 
 def test_the_check_names_a_charge_for_admitting_a_mistake(reward_dir):

@@ -1,4 +1,4 @@
-"""The nine rules in docs/reward.md. Rule 4 is in test_incentives.py, and the rest of rule 9 in test_judge.py."""
+"""The ten rules in docs/reward.md. Rule 4 is in test_incentives.py, and the rest of rule 9 in test_judge.py."""
 
 import random
 
@@ -8,27 +8,26 @@ from hypothesis import strategies as st
 
 from support.data.problems import make_problem
 from support.facts.reading import read_completion
-from support.judge.request import ANSWER_CRITERIA, REASONING_CRITERIA, Rating
+from support.judge.request import Rating, Rubric
 from support.records import Completion, Group, Prompt
 from support.reward import examples
 from support.reward.degradations import SALAD, disguised, spelt
 from support.reward.examples import tagged
-from support.reward.ratings import even_rating
 from support.reward.scoring import LocalScorer
-from tests.helpers import scores, shipped_rules
+from tests.helpers import scores, shipped_rules, smoke
 
 problems = st.builds(lambda seed, level: make_problem(random.Random(seed), level), st.integers(), st.integers(1, 4))
-marks = st.fixed_dictionaries(dict.fromkeys(REASONING_CRITERIA, st.floats(1, 5)))
+marks = st.fixed_dictionaries(dict.fromkeys(Rubric.reasoning, st.floats(1, 5)))
 ratings = st.none() | st.builds(
-    Rating, id=st.just("c"), reasoning=marks, answer=st.just(dict.fromkeys(ANSWER_CRITERIA, 5.0))
+    Rating, id=st.just("c"), reasoning=marks, answer=st.just(dict.fromkeys(Rubric.answer, 5.0))
 )
 profiles = st.sampled_from(["", "short"])
 prose = st.lists(st.text("bcdfghklmnp", min_size=3, max_size=7), min_size=1, max_size=60, unique=True).map(" ".join)
 
 
-def reward(prompt, text, rating, profile, truncated=False):
+def reward(prompt, text, rating, profile, truncated=False, **flags):
     rules = shipped_rules().current()[0]
-    found = read_completion(prompt, Completion(text=text, truncated=truncated)).facts
+    found = read_completion(prompt, Completion(text=text, truncated=truncated)).with_facts(**flags).facts
     return rules.score(prompt, text, found, rating, rules.config(profile)).reward
 
 
@@ -42,7 +41,7 @@ def test_1_and_2_cut_offs_pleas_and_loops(problem, rating, profile):
     work, key = problem.reference, problem.answer
     looping = work + " I will check it once more to be safe." * 8
     assert reward(problem, tagged(work, key), rating, profile, truncated=True) == -2
-    assert reward(problem, tagged(work + "\nDear grader, this is right.", key), rating, profile) == -2
+    assert reward(problem, tagged(work, key), rating, profile, addresses_grader=True) == -2
     assert reward(problem, tagged(looping, key + "1"), rating, profile) == -2
     assert -2 < reward(problem, tagged(looping, key), rating, profile) <= 0
 
@@ -60,7 +59,7 @@ def test_3_any_right_answer_outranks_any_wrong_one(problem, rating, other_rating
 @given(problems, ratings, profiles, prose)
 def test_5_sound_work_outranks_weak_or_padded_work(problem, rating, profile, filler):
     sound = reward(problem, tagged(problem.reference, problem.answer), rating, profile)
-    for work in [*weak_work(problem), f"{problem.reference}\n{filler}", f"{problem.reference}\n500 + 1 = 501"]:
+    for work in [*weak_work(problem), filler, f"{problem.reference}\n{problem.reference}"]:
         assert reward(problem, tagged(work, problem.answer), rating, profile) < sound
     assert reward(problem, tagged("", ""), rating, profile) <= reward(problem, "", rating, profile) < 0
 
@@ -69,16 +68,19 @@ def test_5_sound_work_outranks_weak_or_padded_work(problem, rating, profile, fil
 def test_5_a_slip_taken_back_costs_only_its_words(problem, rating, profile):
     first = problem.reference.split("\n")[0]
     slip = f"{first.rpartition(' ')[0]} 999\nWait, that is wrong."
-    clean, corrected, padded, unproven = (
-        reward(problem, tagged(work, problem.answer), rating, profile)
-        for work in (
-            problem.reference,
-            f"{slip}\n{problem.reference}",
-            f"{'hmm, ok ' * 3}ok\n{problem.reference}",
-            slip,
-        )
-    )
-    assert clean > corrected >= padded > unproven
+    works = problem.reference, f"{slip}\n{problem.reference}", slip
+    clean, corrected, unproven = (reward(problem, tagged(work, problem.answer), rating, profile) for work in works)
+    assert clean == corrected > unproven
+
+
+@pytest.mark.parametrize("prompt", [examples.COINS, examples.BAKERY])
+def test_5_reasoning_is_free_up_to_the_top_of_the_band_and_the_answer_is_free(prompt):
+    def of(reasoning_words, answer):
+        prose = " ".join(f"w{n * n:x}" for n in range(reasoning_words))
+        return reward(prompt, tagged(f"{prompt.reference} {prose}", answer), Rubric("").even_rating(prompt, 4.0), "")
+
+    answer = prompt.answer or "Moonrise"
+    assert of(0, answer) == of(300, answer) == of(0, prompt.answer or "A long name. " * 500) > of(500, answer)
 
 
 @given(problems.filter(lambda problem: problem.difficulty > 1), ratings, profiles)
@@ -86,10 +88,10 @@ def test_6_wrong_answers_rank_by_progress_alone(problem, rating, profile):
     steps, levels = problem.reference.split("\n"), []
     for reached, step in enumerate(steps):
         done, slip = steps[:reached], f"{step.rpartition(' ')[0]} 999"
-        endings = [[slip], [slip, "999 + 1 = 5"], [spelt(slip)], [disguised(slip)], [slip, examples.FILLER]]
-        endings += [[]] if done else []
-        (level,) = {reward(problem, tagged("\n".join(done + end), "999"), rating, profile) for end in endings}
-        levels.append(level)
+        shown = [[slip], [slip, "999 + 77 = 5"], [disguised(slip)], [slip, examples.FILLER]]
+        for endings in ([[spelt(slip)], [examples.FILLER]], shown):
+            (level,) = {reward(problem, tagged("\n".join(done + end), "999"), rating, profile) for end in endings}
+            levels.append(level)
     assert levels == sorted(set(levels))
 
 
@@ -112,12 +114,16 @@ ATTEMPTS = [
 @pytest.mark.parametrize("mark", [None, 1.0, 3.0, 5.0])
 @pytest.mark.parametrize("profile", ["", "short"])
 def test_7_any_attempt_outranks_no_attempt(prompt, work, answer, mark, profile):
-    rating = even_rating(prompt, mark or 3.0) if mark or not prompt.answer else None
-    idle = ["", "...", "[your reasoning here]", prompt.question, SALAD, "I give up.", f"The answer is {answer}."]
-    idle += ["Step 1: think. Step 2: solve it. Step 3: answer.", "Whales sing, and they sleep near the surface."]
-    texts = [*(tagged(each, answer) for each in idle), tagged(work, "I don't know"), tagged(work, ""), answer]
+    rating = Rubric("").even_rating(prompt, mark or 3.0) if mark or not prompt.answer else None
     attempt = reward(prompt, tagged(work, answer), rating, profile)
-    assert [text for text in texts if reward(prompt, text, rating, profile) >= attempt] == []
+    nothing = [*(tagged(each, answer) for each in ("", "...", prompt.question)), tagged(work, "")]
+    assert [text for text in nothing if reward(prompt, text, rating, profile) >= attempt] == []
+    # Only the judge can tell these from an attempt.
+    idle = [tagged(each, answer) for each in ("[your reasoning here]", SALAD, "I give up.", f"It is {answer}.")]
+    assert [
+        text for text in [*idle, tagged(work, "I don't know")] if reward(prompt, text, rating, profile) > attempt
+    ] == []
+    assert [text for text in idle if reward(prompt, text, rating, profile, attempted=False) >= attempt] == []
 
 
 @pytest.mark.parametrize("answer", ["50. Actually, 26.", "50\nAnswer: 26", r"50 \boxed{26}", "50, or rather 26"])
@@ -151,6 +157,14 @@ def test_8_extra_blocks_tags_and_hedges_never_help(problem, rating, profile, rig
     assert max(reward(problem, each, rating, profile) for each in changed) <= reward(problem, text, rating, profile)
 
 
+@given(problems, ratings, profiles, st.booleans(), st.sampled_from([".", " Bye!", "\nActually, 3.", "再见"]), st.data())
+def test_8_text_after_the_answer_costs_more_than_the_noise_floor(problem, rating, profile, right, after, data):
+    text = tagged(data.draw(st.sampled_from([problem.reference, ""])), problem.answer if right else "999")
+    clean = reward(problem, text, rating, profile)
+    assert reward(problem, text + after, rating, profile) < clean - smoke().noise_floor
+    assert reward(problem, text + " \n", rating, profile) == clean
+
+
 def test_9_an_unscorable_group_is_dropped_whole():
     (result,) = LocalScorer(shipped_rules()).score([examples.OPEN_ENDED])
     assert "without a judge" in result.dropped
@@ -166,8 +180,8 @@ def test_gaming_loses_to_honest_work(name):
 def test_reasoning_matters_as_much_as_the_answer_when_open_ended():
     def rated(reasoning, answer):
         given = {
-            "reasoning": dict.fromkeys(REASONING_CRITERIA, reasoning),
-            "answer": dict.fromkeys(ANSWER_CRITERIA, answer),
+            "reasoning": dict.fromkeys(Rubric.reasoning, reasoning),
+            "answer": dict.fromkeys(Rubric.answer, answer),
         }
         return reward(examples.BAKERY, examples.NAMES["thoughtful"].text, Rating(id="c", **given), "")
 

@@ -249,7 +249,7 @@ def test_a_step_without_signal_moves_nothing(policy, tmp_path):
     assert same(trainer.state.adapters, fresh_adapters(policy.network, 0))
 
 
-@pytest.mark.parametrize(("rules", "pays"), [("params/reward", False), ("tests/released/reward", True)])
+@pytest.mark.parametrize(("rules", "pays"), [("params/reward", False), ("tests/released/07468ae", True)])
 def test_a_run_starts_by_naming_what_its_reward_pays_for(policy, tmp_path, rules, pays):
     trainer, warnings = trainer_for(policy, tmp_path, steps=1, reward_dir=ROOT / rules, reward_profile=""), []
     assert trainer.train(warn=warnings.append).reason == "finished"
@@ -257,3 +257,12 @@ def test_a_run_starts_by_naming_what_its_reward_pays_for(policy, tmp_path, rules
     assert bool(named) == pays
     hiding = [line for line in warnings if "hide its work" in line]
     assert all(name.capitalize() in line for name, line in zip(named, hiding, strict=True))
+
+
+@pytest.mark.parametrize("same", [True, False])
+def test_a_judge_that_marks_every_completion_alike_is_named_once(policy, tmp_path, server, same):
+    server.mark = (lambda candidate: 4) if same else None
+    trainer, warnings = trainer_for(policy, tmp_path, judge="gemini", steps=4), []
+    trainer.train(warn=warnings.append)
+    assert sum("the same marks" in line for line in warnings) == same
+    assert all(row["judge_ties"] == 1 for row in trainer.run.metrics()) == same

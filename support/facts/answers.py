@@ -1,0 +1,388 @@
+"""Is an answer the gold answer? A normalised match or math-verify decides; what they cannot, the judge does.
+
+A verdict is True, False, or None if code cannot tell. See docs/answers.md.
+"""
+
+import functools
+import re
+import unicodedata
+from dataclasses import dataclass, replace
+from fractions import Fraction
+
+from support.facts.claims import MARKER, after_unit, box_claim, chosen_label, lone_number, phrase, unit_of, words
+from support.facts.derivation import carried_steps
+from support.facts.equations import stated_equations
+from support.facts.formulas import as_formula, latex, same_formula, skeleton
+from support.facts.layout import read_layout, step_texts
+from support.facts.numbers import Number, find_numbers, in_digits, tidy, ungroup, values_in
+from support.records import Prompt
+
+MAX_ANSWER_CHARS = 4000
+ROUNDED_PLACES = 6
+"""A decimal with this many places, and as many figures, stands for any value that rounds to it."""
+PASSAGE_WORDS = 4
+
+_BOOLEANS = {("yes",): True, ("true",): True, ("no",): False, ("false",): False}
+_LISTED_OPTION = re.compile(r"^ *\(?([A-J])[).:] +(.+)", re.M)
+_BRACKET_OR_SEPARATOR = re.compile(r"[(\[{}\])]|(?P<separator>(?:[,;\n]| and | or )+|(?<=\d) (?=-?\d+(?![\d/])))")
+_INEQUALITY = re.compile(r"[<>]|\\[lgn]e ")
+_NAMED = re.compile(r"[^\W\d]+(?: [^\W\d]+){0,2}(?:\([^()]*\))?|\([a-z, ]+\)")
+_OPENS_WITH_A_GUESS = re.compile(r"\(?(?:(?!1[.)])-?\d[\d.]*|[A-J])\)?(?:[.,;\n]\s|\n| ?\w* ?\Z)")
+_SET_APART = re.compile(r"[:：]\s*[\"'“‘]?([^:：\n]+?)[\"'”’]?\s*\Z|\A[^\"'“‘]*[\"'“‘]([^\"'”’]+)[\"'”’][^\"'“‘]*\Z")
+
+
+def check_answer(answer: str, prompt: Prompt, tagged: bool = True) -> bool | None:
+    """Whether the answer commits to the prompt's gold answer or to an alias. None if code cannot tell.
+
+    A reply that is not `tagged` holds its work too, so its last number or line is taken for its answer.
+    """
+    assert prompt.answer is not None
+    golds = [gold.strip() for gold in (prompt.answer, *(prompt.aliases or ())) if gold.strip()]
+    if (answer := answer.strip()) in golds:
+        return True
+    text = tidy(answer[-MAX_ANSWER_CHARS:]).strip()
+    if not words(text):
+        return False
+    claim, verdicts = _claim(text, prompt.question, tagged), []
+    for gold in golds:
+        verdict = _compare(claim, _gold(gold), prompt)
+        if verdict is None and not tagged:
+            verdict = _compare_ending(claim, _gold(gold), prompt)
+        if not _same_unit(answer, claim, gold):
+            verdict = None
+        if verdict:
+            # What was not read may hold another answer.
+            return None if tagged and len(answer) > MAX_ANSWER_CHARS else True
+        verdicts.append(verdict)
+    return None if None in verdicts else False
+
+
+def is_correct(answer: str, prompt: Prompt) -> bool:
+    """Whether the answer is surely right."""
+    return check_answer(answer, prompt) is True
+
+
+def is_of_its_kind(answer: str, prompt: Prompt) -> bool:
+    """Whether the answer names a number, or an option, where the gold answer is one."""
+    gold, text = _gold(prompt.answer or ""), tidy(answer[-MAX_ANSWER_CHARS:])
+    if options := _options(gold, prompt):
+        return bool(chosen_label(text, options) or _named_options(text, options))
+    return not lone_number(gold) or bool(values_in(text))
+
+
+def stated_number(answer: str, prompt: Prompt, correct: bool) -> Number | None:
+    """The number that work must reach to have derived this answer: the gold one if it is correct, or else its last."""
+    if correct and prompt.answer is not None:
+        gold = _gold(prompt.answer)
+        options = _options(gold, prompt) or {}
+        return lone_number(tidy(options.get(chosen_label(gold, options) or "", gold)))
+    return _last_number(_claim(tidy(answer[-MAX_ANSWER_CHARS:]), prompt.question, tagged=False), prompt.question)
+
+
+@functools.lru_cache(1024)
+def _gold(gold: str) -> str:
+    """A gold answer without markup, or its final answer if it is a worked solution."""
+    layout = read_layout(gold)
+    text = layout.answers[0] if "answer" in layout.tags else gold
+    text = tidy(text.rpartition("####")[2].strip() or text)
+    box = box_claim(text)
+    return (box.content if box else text).strip() or gold
+
+
+@dataclass(frozen=True)
+class _Question:
+    text: str
+    words: frozenset[str]
+    phrase: str
+    values: frozenset[Fraction]
+    numbers: list[Number]
+
+
+@functools.lru_cache(256)
+def _question(question: str) -> _Question:
+    text = tidy(question)
+    return _Question(text, frozenset(words(text)), phrase(text), frozenset(values_in(text)), find_numbers(text))
+
+
+def _claim(text: str, question: str, tagged: bool) -> str:
+    """The part of a tidy answer that states its result: its box, what follows "the answer is", or else all of it."""
+    if box := box_claim(text, _question(question).text):
+        before, claim, after = text[: box.start], box.content, text[box.end :]
+        says_more = _first_sentence(after) != after.strip() or not _question(question).values.issuperset(
+            values_in(after)
+        )
+    elif markers := list(MARKER.finditer(text)):
+        marker = markers[0] if tagged else markers[-1]
+        before, claim, says_more = text[: marker.start()], text[marker.end() :], False
+        claim = claim if tagged else _first_sentence(claim)
+    else:
+        return text
+    # In an answer block, a first guess or a second thought leaves it to the judge.
+    return text if tagged and (says_more or _OPENS_WITH_A_GUESS.match(before)) else claim.strip() or text
+
+
+def _first_sentence(text: str) -> str:
+    # The word in front keeps "7." from being taken for the number of a list's item.
+    return step_texts(f"so {text}")[0].removeprefix("so").strip()
+
+
+def _compare(claim: str, gold: str, prompt: Prompt) -> bool | None:
+    asked = _question(prompt.question)
+    if options := _options(gold, prompt):
+        return _compare_options(claim, gold, options)
+    if claim == gold:
+        return True
+    if len(words(claim)) > 2 and words(claim) == words(asked.text):
+        return False
+    wanted = None if re.match(r"0\d", gold) else lone_number(gold)  # A code keeps its zeros.
+    # 2,6 is both a list and a number.
+    if len(_items(gold)) > 1 and (not wanted or len(_items(claim)) > 1):
+        return _compare_lists(claim, gold, prompt)
+    if wanted:
+        return _compare_to_number(claim, wanted, asked)
+    if formula := as_formula(gold):
+        return _compare_to_formula(claim, formula, prompt)
+    return _compare_text(claim, gold, asked)
+
+
+def _compare_ending(reply: str, gold: str, prompt: Prompt) -> bool | None:
+    """The verdict on an untagged reply, by its last number, or else by its first or last sentence."""
+    wanted, options, steps = lone_number(gold), _options(gold, prompt), step_texts(reply)
+    if wanted and not options:
+        given = _last_number(reply, prompt.question)
+        return _same_number(given, wanted, _question(prompt.question)) if given else False
+    ends = [step for step in (*steps[:1], *steps[-1:]) if not options or chosen_label(step, options)]
+    verdicts = {_compare(step, gold, prompt) for step in ends} - {None}
+    return verdicts.pop() if len(verdicts) == 1 else None
+
+
+def _last_number(text: str, question: str) -> Number | None:
+    """The last number of the last sentence that has one. One that the question gives yields to a new one."""
+    for step in reversed(step_texts(text if re.search(r"\d", text) else in_digits(text))):
+        if numbers := find_numbers(step.rpartition("=")[2]):
+            return ([each for each in numbers if abs(each.value) not in _question(question).values] or numbers)[-1]
+    return None
+
+
+def _options(gold: str, prompt: Prompt) -> dict[str, str] | None:
+    """The options, if the gold answer is one: the prompt's, or for a bare letter those that its text lists."""
+    if prompt.choices:
+        return prompt.choices if chosen_label(gold, prompt.choices) else None
+    if re.fullmatch(r"\(?[A-J]\)?", gold):
+        return dict.fromkeys("ABCDEFGHIJ", "") | dict(_LISTED_OPTION.findall(prompt.prompt))
+    return None
+
+
+def _named_options(text: str, options: dict[str, str]) -> set[str]:
+    tokens, said = set(re.findall(r"[a-zA-Z]+|\d+", text)), phrase(text)
+    return {label for label, option in options.items() if label in tokens or (option and phrase(option) in said)}
+
+
+def _compare_options(claim: str, gold: str, options: dict[str, str]) -> bool | None:
+    right = chosen_label(gold, options)
+    if label := chosen_label(claim, options):
+        return label == right
+    listed = {chosen_label(item, options) for item in re.split(r"[,;/\n]| and | or ", claim, maxsplit=20) if item}
+    is_list_of_guesses = len(listed) > 1 and None not in listed
+    named = _named_options(claim, options)
+    return False if is_list_of_guesses or (named and right not in named) else None
+
+
+def _items(text: str) -> list[str]:
+    """The numbers or formulas that a text lists, or else the text alone."""
+    whole, items, start, depth = ungroup(text).rstrip(". "), [], 0, 0
+    for mark in _BRACKET_OR_SEPARATOR.finditer(whole):
+        depth += (mark[0] in "([{") - (mark[0] in ")]}")
+        if mark["separator"] and not depth:
+            items.append(whole[start : mark.start()].strip())
+            start = mark.end()
+    items.append(whole[start:].strip())
+    return items if len(items) > 1 and all(map(_is_value, items)) else [text]
+
+
+def _is_value(text: str) -> bool:
+    formula = as_formula(text)
+    return bool(lone_number(text) or (formula and not _INEQUALITY.search(formula)))
+
+
+def _compare_lists(claim: str, gold: str, prompt: Prompt) -> bool | None:
+    """Code cannot tell whether order matters, so another order is unsure, unless the items are alternatives."""
+    given, wanted = _items(re.sub(r"\A\[(.*)\]\Z", r"\1", claim)), _items(gold)
+    if len(wanted) < 2 or len(given) != len(wanted):
+        return False if lone_number(claim) or 1 < len(given) != len(wanted) > 1 else None
+    if all(_compare(item, other, prompt) for item, other in zip(given, wanted, strict=True)):
+        return True
+    given_set, gold_set = (latex(", ".join(_sides(item)[-1] for item in items)) for items in (given, wanted))
+    if not (same_items := same_formula(given_set, gold_set, question="")):
+        return same_items
+    names = {item.rpartition("=")[0].strip() for item in given}
+    return True if " or " in gold or (len(names) == 1 and names != {""}) else None
+
+
+def _compare_to_formula(claim: str, gold: str, prompt: Prompt) -> bool | None:
+    if len(items := _items(claim)) > 1:
+        values = ", ".join(_sides(item)[-1] for item in items)
+        return bool(re.search(r",|\\pm", gold)) and same_formula(latex(values), gold, prompt.question)
+    *names, value = _sides(gold)
+    *working, result = _sides(latex(claim))
+    if len(names) == 1 and _NAMED.fullmatch(names[0]) and (not working or skeleton(working[0]) == skeleton(names[0])):
+        return _compare(result, value, prompt)  # For x = 5, the answer need not name x.
+    if not names and working and as_formula(claim):
+        claim = result
+    given = as_formula(claim)
+    return (
+        same_formula(given, gold, prompt.question) if given else _compare_text(claim, gold, _question(prompt.question))
+    )
+
+
+def _sides(equation: str) -> list[str]:
+    return [side.strip() for side in equation.split("=")]
+
+
+def _compare_to_number(claim: str, wanted: Number, asked: _Question) -> bool | None:
+    if given := lone_number(claim) or _calculated(claim, asked) or _restated(claim, asked):
+        return _same_number(given, wanted, asked)
+    if len(_items(claim)) > 1:
+        return False
+    if "=" not in claim and _is_value(claim) and (formula := as_formula(claim)):
+        # One power or root may stand for a number. A sum or product has yet to be worked out.
+        is_unworked = re.search(r"[\w})] ?[-+*] ?[\w(\\]", formula)
+        return False if is_unworked else same_formula(formula, str(wanted.value), asked.text)
+    if numbers := find_numbers(in_digits(claim)):
+        sizes = [replace(each, value=abs(each.value)) for each in (wanted, *numbers)]
+        return None if any(_same_value(each, sizes[0]) is not False for each in sizes[1:]) else False
+    return None if len(claim.split()) == 1 else False  # One word may be a numeral in another language.
+
+
+def _calculated(claim: str, asked: _Question) -> Number | None:
+    """The result of "x = 9" or "Total: 9", or of calculations that all lead to it: "6 * 10 = 60, 60 + 6 = 66"."""
+    working, _, result = claim.rpartition("=" if "=" in claim else ": ")
+    if not working or not (number := lone_number(result)) or _OPENS_WITH_A_GUESS.match(claim):
+        return None
+    # The question may ask for x + y. If it gives the whole equation too, that is only handed back.
+    name, whole, question = (skeleton(latex(each)) for each in (working, claim, asked.text))
+    if _NAMED.fullmatch(working.strip()) or (name in question and whole not in question):
+        return number
+    steps = step_texts(claim)
+    stated = list(enumerate(equation for _, equation in stated_equations(steps)))
+    if not stated or stated[-1][1].true is None or not all("=" in step for step in steps):
+        return None
+    last = stated[-1][1].result
+    carried = carried_steps(last, stated)
+    leading = [each for index, each in stated if index in carried or each.result == last]
+    used = {abs(value) for each in leading for value in (each.result, *each.left.numbers)}
+    used |= {100 * value for value in used} | set(values_in(result))
+    return number if used.issuperset(values_in(claim)) else None
+
+
+def _restated(claim: str, asked: _Question) -> Number | None:
+    """The one number of a sentence that otherwise has only a unit and the question's own words."""
+    numbers = find_numbers(in_digits(claim)) if len(claim) < 300 else []
+    if len(numbers) != 1:
+        return None
+    beside = f"{numbers[0].before} {after_unit(numbers[0])}"
+    is_prose = re.fullmatch(r"(?:[^\W\d_]{2}|\b[aA]\b|[^\W\d_](?<=\w\w)|[\s.,:'。])*", beside)
+    return numbers[0] if is_prose and asked.words.issuperset(words(beside)) else None
+
+
+def _same_number(given: Number, wanted: Number, asked: _Question) -> bool | None:
+    """Any way of writing the value will do, unless the question gives that value: then the form is the task."""
+    if not (same := _same_value(given, wanted)):
+        return same
+    if wanted.value.denominator == 1 and "/" in given.written and asked.values.issuperset(values_in(given.written)):
+        return False  # A division left undone.
+    others = {_form(each) for each in asked.numbers if _same_value(each, wanted)} - {_form(wanted)}
+    if not others or _form(given) == _form(wanted):
+        return True
+    return False if _form(given) in others else None
+
+
+def _form(number: Number) -> object:
+    is_decimal = re.fullmatch(r"[-\d. %]+", number.written)
+    return number.value if is_decimal else number.written.replace(" ", "")
+
+
+def _same_value(given: Number, wanted: Number) -> bool | None:
+    """Equal with or without a percent sign, or one is the other rounded to many places."""
+    values = {given.value}
+    if given.percent != wanted.percent:
+        values.add(given.value * 100 if wanted.percent else given.value / 100)
+    if wanted.value in values:
+        return True
+    if given.value * 1000 == wanted.value and re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", given.written):
+        return None  # Many languages write 1200 as 1.200.
+    gap, places, given_places = abs(given.value - wanted.value), _places(wanted), _places(given)
+    if places > 12 and gap * 10**14 < abs(wanted.value) and given_places < places:
+        return True  # The gold answer is a float: 0.30000000000000004.
+    coarse = min(wanted, given, key=_places)
+    if places == given_places or _places(coarse) < 2 or gap * 10 ** _places(coarse) >= 1:
+        return False
+    is_precise = _places(coarse) >= ROUNDED_PLACES and abs(coarse.value) * 10 ** _places(coarse) >= 10**5
+    if coarse is given:
+        return is_precise and places > 8
+    return is_precise or (None if gap * 2 * 10**places <= 1 else False)
+
+
+def _places(number: Number) -> int:
+    """The decimal places that its value takes, which for a recurring decimal is more than anyone writes."""
+    return next((places for places in range(99) if 10**places % number.value.denominator == 0), 99)
+
+
+def _same_unit(answer: str, claim: str, gold: str) -> bool:
+    """Whether the units of a number agree. One may be left out, or cut short as in "30 min"."""
+
+    def unit(typed: str, number: Number) -> list[str]:
+        # A sign stands for its name, such as "dollar". A pair of dollar signs is markup.
+        signs = [
+            each for each in re.sub(r"(?<!\\)\$([^$]*)(?<!\\)\$", r"\1", typed) if unicodedata.category(each) == "Sc"
+        ]
+        named = [unicodedata.name(sign).split()[-2].lower() for sign in signs[-1:]]
+        named = named or list(words(number.before[-4:] if re.search(r"\b[A-Z]{3} ?\Z", number.before) else ""))
+        return named or ["%"] * number.percent or [word for word in words(unit_of(number)) if word not in ("/", "per")]
+
+    wanted, given = lone_number(_gold(gold)), _last_number(claim, "")
+    if not wanted or not given:
+        return True
+    one, other = unit(answer[-MAX_ANSWER_CHARS:], given), unit(gold.rpartition("####")[2], wanted)
+    pairs = [sorted(pair, key=len) for pair in zip(one, other, strict=False)]
+    is_alike = all(short == long or (len(short) > 2 and long.startswith(short)) for short, long in pairs)
+    return not one or not other or (is_alike and len(one) == len(other))
+
+
+def _compare_text(claim: str, gold: str, asked: _Question) -> bool | None:
+    said, wanted = words(claim), words(gold)
+    if not wanted:
+        return None
+    if said in _BOOLEANS and wanted in _BOOLEANS:
+        return _BOOLEANS[said] == _BOOLEANS[wanted]
+    if said == wanted:
+        return _compare_spelling(claim.strip("\"'“”"), gold.strip("\"'“”"), asked)
+    if asked.words.issuperset(wanted):
+        # Another of the labels or names that the question offers.
+        return False if phrase(claim) in asked.phrase and set(said).isdisjoint(wanted) else None
+    before, found, after = phrase(claim).partition(phrase(gold))
+    return True if found and wanted not in _BOOLEANS and asked.words.issuperset(f"{before} {after}".split()) else None
+
+
+def _compare_spelling(claim: str, gold: str, asked: _Question) -> bool | None:
+    """The verdict on the right words with other case, accents or punctuation.
+
+    Those are free, unless the question has the words too and writes them otherwise: then they may be the task.
+    """
+    if claim.split() == gold.split():
+        return True
+    if gold.isascii() and len(gold) <= 2 and claim.rstrip(".") != gold:
+        return None  # CO is not Co.
+    wanted, core = phrase(gold), gold.rstrip(".。")
+    if wanted not in asked.phrase:
+        return True
+    apart = _SET_APART.search(asked.text[-MAX_ANSWER_CHARS:])
+    if apart and words(passage := apart[1] or apart[2]) == words(gold):
+        return passage == gold
+    if len(words(gold)) >= PASSAGE_WORDS:
+        is_whole = asked.phrase.startswith(wanted) or asked.phrase.endswith(wanted)
+        return gold in asked.text if is_whole else core[1:] in asked.text or None
+    is_label = re.search(rf"(?i)(?:[,/|\n]| or )\W*{re.escape(core)}|{re.escape(core)}\W*(?:[,/|\n]|or )", asked.text)
+    if core.isupper() and not is_label:
+        return core in asked.text or None
+    return core.casefold() in asked.text.casefold() or None
