@@ -14,21 +14,23 @@ from support.facts.derivation import carried_steps
 from support.facts.equations import stated_equations
 from support.facts.formulas import as_formula, latex, same_formula, skeleton
 from support.facts.layout import read_layout, step_texts
-from support.facts.numbers import Number, find_numbers, in_digits, tidy, ungroup, values_in
+from support.facts.numbers import CURRENCY, Number, find_numbers, in_digits, tidy, ungroup, values_in
 from support.records import Prompt
 
 MAX_ANSWER_CHARS = 4000
 ROUNDED_PLACES = 6
 """A decimal with this many places, and as many figures, stands for any value that rounds to it."""
 PASSAGE_WORDS = 4
+"""A gold answer this long is a passage, and no label or name."""
 
 _BOOLEANS = {("yes",): True, ("true",): True, ("no",): False, ("false",): False}
 _LISTED_OPTION = re.compile(r"^ *\(?([A-J])[).:] +(.+)", re.M)
 _BRACKET_OR_SEPARATOR = re.compile(r"[(\[{}\])]|(?P<separator>(?:[,;\n]| and | or )+|(?<=\d) (?=-?\d+(?![\d/])))")
 _INEQUALITY = re.compile(r"[<>]|\\[lgn]e ")
+# What may stand before the "=" of a result: x, total cost, f(2), (a, b).
 _NAMED = re.compile(r"[^\W\d]+(?: [^\W\d]+){0,2}(?:\([^()]*\))?|\([a-z, ]+\)")
+# The "50." of "50. No, the answer is 26", but not the "1." that opens a list of steps.
 _OPENS_WITH_A_GUESS = re.compile(r"\(?(?:(?!1[.)])-?\d[\d.]*|[A-J])\)?(?:[.,;\n]\s|\n| ?\w* ?\Z)")
-_SET_APART = re.compile(r"[:：]\s*[\"'“‘]?([^:：\n]+?)[\"'”’]?\s*\Z|\A[^\"'“‘]*[\"'“‘]([^\"'”’]+)[\"'”’][^\"'“‘]*\Z")
 
 
 def check_answer(answer: str, prompt: Prompt, tagged: bool = True) -> bool | None:
@@ -43,6 +45,9 @@ def check_answer(answer: str, prompt: Prompt, tagged: bool = True) -> bool | Non
     text = tidy(answer[-MAX_ANSWER_CHARS:]).strip()
     if not words(text):
         return False
+    if answer == _given_text(prompt.prompt) and not _options(_gold(golds[0]), prompt) and answer != _gold(golds[0]):
+        # Handed back unedited, unless the question only says what to reply: "If in doubt, say: unknown".
+        return None if answer.casefold() == golds[0].casefold().rstrip(".") else False
     claim, verdicts = _claim(text, prompt.question, tagged), []
     for gold in golds:
         verdict = _compare(claim, _gold(gold), prompt)
@@ -108,9 +113,8 @@ def _claim(text: str, question: str, tagged: bool) -> str:
     """The part of a tidy answer that states its result: its box, what follows "the answer is", or else all of it."""
     if box := box_claim(text, _question(question).text):
         before, claim, after = text[: box.start], box.content, text[box.end :]
-        says_more = _first_sentence(after) != after.strip() or not _question(question).values.issuperset(
-            values_in(after)
-        )
+        has_new_number = not _question(question).values.issuperset(values_in(after))
+        says_more = has_new_number or _first_sentence(after) != after.strip()
     elif markers := list(MARKER.finditer(text)):
         marker = markers[0] if tagged else markers[-1]
         before, claim, says_more = text[: marker.start()], text[marker.end() :], False
@@ -208,8 +212,8 @@ def _is_value(text: str) -> bool:
 def _compare_lists(claim: str, gold: str, prompt: Prompt) -> bool | None:
     """Code cannot tell whether order matters, so another order is unsure, unless the items are alternatives."""
     given, wanted = _items(re.sub(r"\A\[(.*)\]\Z", r"\1", claim)), _items(gold)
-    if len(wanted) < 2 or len(given) != len(wanted):
-        return False if lone_number(claim) or 1 < len(given) != len(wanted) > 1 else None
+    if len(given) != len(wanted):
+        return False if lone_number(claim) or len(given) > 1 else None
     if all(_compare(item, other, prompt) for item, other in zip(given, wanted, strict=True)):
         return True
     given_set, gold_set = (latex(", ".join(_sides(item)[-1] for item in items)) for items in (given, wanted))
@@ -229,10 +233,9 @@ def _compare_to_formula(claim: str, gold: str, prompt: Prompt) -> bool | None:
         return _compare(result, value, prompt)  # For x = 5, the answer need not name x.
     if not names and working and as_formula(claim):
         claim = result
-    given = as_formula(claim)
-    return (
-        same_formula(given, gold, prompt.question) if given else _compare_text(claim, gold, _question(prompt.question))
-    )
+    if given := as_formula(claim):
+        return same_formula(given, gold, prompt.question)
+    return _compare_text(claim, gold, _question(prompt.question))
 
 
 def _sides(equation: str) -> list[str]:
@@ -281,7 +284,8 @@ def _restated(claim: str, asked: _Question) -> Number | None:
     if len(numbers) != 1:
         return None
     beside = f"{numbers[0].before} {after_unit(numbers[0])}"
-    is_prose = re.fullmatch(r"(?:[^\W\d_]{2}|\b[aA]\b|[^\W\d_](?<=\w\w)|[\s.,:'。])*", beside)
+    # An operator or a variable would make it a formula.
+    is_prose = re.fullmatch(r"[\w\s.,:'。]*", beside) and not re.search(r"\b[b-z]\b(?<!'s)", beside)
     return numbers[0] if is_prose and asked.words.issuperset(words(beside)) else None
 
 
@@ -330,23 +334,23 @@ def _places(number: Number) -> int:
 
 def _same_unit(answer: str, claim: str, gold: str) -> bool:
     """Whether the units of a number agree. One may be left out, or cut short as in "30 min"."""
-
-    def unit(typed: str, number: Number) -> list[str]:
-        # A sign stands for its name, such as "dollar". A pair of dollar signs is markup.
-        signs = [
-            each for each in re.sub(r"(?<!\\)\$([^$]*)(?<!\\)\$", r"\1", typed) if unicodedata.category(each) == "Sc"
-        ]
-        named = [unicodedata.name(sign).split()[-2].lower() for sign in signs[-1:]]
-        named = named or list(words(number.before[-4:] if re.search(r"\b[A-Z]{3} ?\Z", number.before) else ""))
-        return named or ["%"] * number.percent or [word for word in words(unit_of(number)) if word not in ("/", "per")]
-
     wanted, given = lone_number(_gold(gold)), _last_number(claim, "")
     if not wanted or not given:
         return True
-    one, other = unit(answer[-MAX_ANSWER_CHARS:], given), unit(gold.rpartition("####")[2], wanted)
+    one, other = _unit(given, answer[-MAX_ANSWER_CHARS:]), _unit(wanted, gold.rpartition("####")[2])
     pairs = [sorted(pair, key=len) for pair in zip(one, other, strict=False)]
     is_alike = all(short == long or (len(short) > 2 and long.startswith(short)) for short, long in pairs)
     return not one or not other or (is_alike and len(one) == len(other))
+
+
+def _unit(number: Number, typed: str) -> list[str]:
+    """The words of a number's unit. A currency sign in the text as `typed` stands for its name, such as "dollar"."""
+    without_markup = re.sub(r"(?<!\\)\$([^$]*)(?<!\\)\$", r"\1", typed)
+    if signs := re.findall(CURRENCY, without_markup):
+        return [unicodedata.name(signs[-1], "? SIGN").split()[-2].lower()]
+    if code := re.search(r"\b([A-Z]{3}) ?\Z", number.before):
+        return [code[1].lower()]
+    return ["%"] if number.percent else [word for word in words(unit_of(number)) if word not in ("/", "per")]
 
 
 def _compare_text(claim: str, gold: str, asked: _Question) -> bool | None:
@@ -356,7 +360,8 @@ def _compare_text(claim: str, gold: str, asked: _Question) -> bool | None:
     if said in _BOOLEANS and wanted in _BOOLEANS:
         return _BOOLEANS[said] == _BOOLEANS[wanted]
     if said == wanted:
-        return _compare_spelling(claim.strip("\"'“”"), gold.strip("\"'“”"), asked)
+        is_exact = claim.strip("\"'“”").split() in (gold.strip("\"'“”").split(), [f"{gold}."])
+        return is_exact or _spelling_is_free(gold, asked) or None
     if asked.words.issuperset(wanted):
         # Another of the labels or names that the question offers.
         return False if phrase(claim) in asked.phrase and set(said).isdisjoint(wanted) else None
@@ -364,25 +369,26 @@ def _compare_text(claim: str, gold: str, asked: _Question) -> bool | None:
     return True if found and wanted not in _BOOLEANS and asked.words.issuperset(f"{before} {after}".split()) else None
 
 
-def _compare_spelling(claim: str, gold: str, asked: _Question) -> bool | None:
-    """The verdict on the right words with other case, accents or punctuation.
-
-    Those are free, unless the question has the words too and writes them otherwise: then they may be the task.
-    """
-    if claim.split() == gold.split():
-        return True
-    if gold.isascii() and len(gold) <= 2 and claim.rstrip(".") != gold:
-        return None  # CO is not Co.
+def _spelling_is_free(gold: str, asked: _Question) -> bool:
+    """Whether case, accents and punctuation are free. They are not if the question writes the words otherwise."""
     wanted, core = phrase(gold), gold.rstrip(".。")
+    if gold.isascii() and len(gold) <= 2:
+        return False  # CO is not Co.
     if wanted not in asked.phrase:
         return True
-    apart = _SET_APART.search(asked.text[-MAX_ANSWER_CHARS:])
-    if apart and words(passage := apart[1] or apart[2]) == words(gold):
+    if words(passage := _given_text(asked.text)) == words(gold):
         return passage == gold
     if len(words(gold)) >= PASSAGE_WORDS:
         is_whole = asked.phrase.startswith(wanted) or asked.phrase.endswith(wanted)
-        return gold in asked.text if is_whole else core[1:] in asked.text or None
-    is_label = re.search(rf"(?i)(?:[,/|\n]| or )\W*{re.escape(core)}|{re.escape(core)}\W*(?:[,/|\n]|or )", asked.text)
-    if core.isupper() and not is_label:
-        return core in asked.text or None
-    return core.casefold() in asked.text.casefold() or None
+        return (gold if is_whole else core[1:]) in asked.text
+    # A label in a list may have any case, and any other short text its first letter.
+    is_listed = re.search(rf"(?i)(?:[,/|\n]| or )\W*{re.escape(core)}|{re.escape(core)}\W*(?:[,/|\n]|or )", asked.text)
+    if is_listed or core.islower():
+        return core.casefold() in asked.text.casefold()
+    return core[1:] in asked.text
+
+
+def _given_text(question: str) -> str:
+    """What follows a question's last colon, which is where a text to work on stands."""
+    _, colon, text = question.replace("：", ":").rpartition(":")
+    return question[len(question) - len(text) :].strip().strip("\"'“”") if colon else ""

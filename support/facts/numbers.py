@@ -7,6 +7,7 @@ from fractions import Fraction
 
 UNSPACED_SCRIPTS = r"\u3040-\u30ff\u3400-\u9fff"
 """Kana and Chinese characters, for use inside [...]. Each counts as a word."""
+CURRENCY = "[$¢£¥฿\u20a0-\u20c0]"
 DECIMAL = r"(?:\d{1,40}(?:\.\d{1,40})?|\.\d{1,40})(?!\d)"
 """Without a sign. A longer run of digits is not read whole."""
 
@@ -30,7 +31,7 @@ _SIGNS = str.maketrans({"−": "-", "–": "-", "×": "*", "·": "*", "⋅": "*"
 _MARKUP = [
     (r"\\[dt]frac", r"\\frac"),
     (r"\{,\}|,\\! ?|(?<=\d)\\,(?=\d{3})", ","),  # LaTeX's thousands separators
-    (r"\\(?:left|right|displaystyle)(?![a-z])|\\?[$€£¥₹¢]|\bRs\.(?=\d)|(?<!\\)\\[()\[\]!]|`", ""),
+    (rf"\\(?:left|right|displaystyle)(?![a-z])|\\?{CURRENCY}|\bRs\.(?=\d)|(?<!\\)\\[()\[\]!]|`", ""),
     (r"(?<!\\)\\[,;: ]|\\q?quad", " "),
     (r"\^ ?(?:\{\\circ\}|\\circ)|°", " degrees "),
     (r"\\%| ?\bper ?cent\b", "%"),

@@ -202,14 +202,19 @@ ALGEBRA = [
 ]  # fmt: skip
 EDITS = [
     case("Restore the accents: Il a ete tres gentil.", "Il a été très gentil.", ["**Il a été très gentil.**"],
-         ["Il a ete tres gentil.", "Il a été tres gentil."]),
-    case("Capitalise the name: ada byron", "Ada Byron", wrong=["ada byron", "ADA BYRON"]),
-    case("she went home early\nAdd a capital letter.", "She went home early", wrong=["she went home early"]),
+         ["Il a ete tres gentil."], ["Il a été tres gentil.", "**Il a ete tres gentil.**"]),
+    case("Capitalise the name: ada byron", "Ada Byron", unsure=["ada byron", "ADA BYRON"]),
+    case('Capitalise "ada byron".', "Ada Byron", unsure=["ada byron"]),
+    case("she went home early\nAdd a capital letter.", "She went home early", unsure=["she went home early"]),
     case("Add the apostrophe to 'dont'.", "don't", ["don’t"], unsure=["dont"]),
     case("Give the word cafe its accent, please.", "café", unsure=["cafe"]),
     case("加上标点：天晴了我们走吧", "天晴了，我们走吧。", wrong=["天晴了我们走吧"]),
+    case("Remove the extra spaces: to  be   free", "to be free", wrong=["to  be   free"]),
+    case("Add separators: 1200000", "1,200,000", wrong=["1200000"]),
     # Not edits: a label, and a span of a passage.
     case("Is it positive or negative? I loved it.", "Positive", ["positive", "POSITIVE."], ["negative"]),
+    case('Who won? If it does not say, reply "unknown".', "Unknown", ["unknown"]),
+    case("Which?\nA: cat\nB: dog", "B", ["dog"]),
     case("Label it spam or ham: win a prize", "SPAM", ["spam"], ["ham"]),
     case("She moved to New York City in May. Where to?", "new york city", ["New York City"], ["May"], ["New York"]),
 ]  # fmt: skip
