@@ -75,8 +75,8 @@ def derives(answer: Fraction, stated: Sequence[Equation], question: str, referen
     found = _reaching(abs(answer), stated, asked)
     if found and (targets := _targets(question, reference, abs(answer))):
         # Where the rest cancels out and leaves one of the question's numbers, any work at all is that function.
-        if all(target.nudged.keys() == {abs(answer)} for target in targets) and progress(stated, reference) != 1:
-            return False
+        if progress(stated, reference) != 1:
+            targets = [target for target in targets if target.nudged.keys() != {abs(answer)}]
         return any(_same_function(origin, target, asked) for origin in found for target in targets)
     return any(_suffices(origin, abs(answer), asked) for origin in found) and progress(stated, reference) in (None, 1)
 
