@@ -5,32 +5,33 @@ A verdict is True, False, or None if code cannot tell. See docs/answers.md.
 
 import functools
 import re
-import unicodedata
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
-from support.facts.claims import MARKER, after_unit, box_claim, chosen_label, lone_number, phrase, unit_of, words
+from support.facts.claims import MARKER, after_unit, box_claim, chosen_label, lone_number, phrase, unit_words, words
 from support.facts.derivation import carried_steps
 from support.facts.equations import stated_equations
 from support.facts.formulas import as_formula, latex, same_formula, skeleton
 from support.facts.layout import read_layout, step_texts
-from support.facts.numbers import CURRENCY, Number, find_numbers, in_digits, tidy, ungroup, values_in
+from support.facts.numbers import Number, find_numbers, in_digits, same_value, tidy, ungroup, values_in
 from support.records import Prompt
 
 MAX_ANSWER_CHARS = 4000
-ROUNDED_PLACES = 6
-"""A decimal with this many places, and as many figures, stands for any value that rounds to it."""
 PASSAGE_WORDS = 4
 """A gold answer this long is a passage, and no label or name."""
 
+_QUOTES = "\"'“”‘’「」"
 _BOOLEANS = {("yes",): True, ("true",): True, ("no",): False, ("false",): False}
-_LISTED_OPTION = re.compile(r"^ *\(?([A-J])[).:] +(.+)", re.M)
+_LISTED_OPTION = re.compile(r"(?:^ *\(?| \()([A-J])[).:] +(.+?)(?= \([A-J]\) |$)", re.M)
 _BRACKET_OR_SEPARATOR = re.compile(r"[(\[{}\])]|(?P<separator>(?:[,;\n]| and | or )+|(?<=\d) (?=-?\d+(?![\d/])))")
 _INEQUALITY = re.compile(r"[<>]|\\[lgn]e ")
 # What may stand before the "=" of a result: x, total cost, f(2), (a, b).
 _NAMED = re.compile(r"[^\W\d]+(?: [^\W\d]+){0,2}(?:\([^()]*\))?|\([a-z, ]+\)")
 # The "50." of "50. No, the answer is 26", but not the "1." that opens a list of steps.
 _OPENS_WITH_A_GUESS = re.compile(r"\(?(?:(?!1[.)])-?\d[\d.]*|[A-J])\)?(?:[.,;\n]\s|\n| ?\w* ?\Z)")
+# The claim is one of a list of alternatives, or part of a longer calculation.
+_RIVAL_BEFORE = re.compile(r"(?:\bor(?: \w+)?|(?:\d|\b[A-J]) ?[-+*/,;]) ?\Z|[-^]\Z")
+_RIVAL_AFTER = re.compile(r"[-+*/^]| ?[-+*/,;] ?(?:\d|[A-J]\b)|,? or\b")
 
 
 def check_answer(answer: str, prompt: Prompt, tagged: bool = True) -> bool | None:
@@ -43,9 +44,13 @@ def check_answer(answer: str, prompt: Prompt, tagged: bool = True) -> bool | Non
     if (answer := answer.strip()) in golds:
         return True
     text = tidy(answer[-MAX_ANSWER_CHARS:]).strip()
-    if not words(text):
+    if not text.strip(" .…?"):
         return False
-    if answer == _given_text(prompt.prompt) and not _options(_gold(golds[0]), prompt) and answer != _gold(golds[0]):
+    if (
+        answer.strip(_QUOTES) == _given_text(prompt.prompt) != ""
+        and not _options(_gold(golds[0]), prompt)
+        and answer != _gold(golds[0])
+    ):
         # Handed back unedited, unless the question only says what to reply: "If in doubt, say: unknown".
         return None if answer.casefold() == golds[0].casefold().rstrip(".") else False
     claim, verdicts = _claim(text, prompt.question, tagged), []
@@ -113,16 +118,16 @@ def _claim(text: str, question: str, tagged: bool) -> str:
     """The part of a tidy answer that states its result: its box, what follows "the answer is", or else all of it."""
     if box := box_claim(text, _question(question).text):
         before, claim, after = text[: box.start], box.content, text[box.end :]
-        has_new_number = not _question(question).values.issuperset(values_in(after))
-        says_more = has_new_number or _first_sentence(after) != after.strip()
     elif markers := list(MARKER.finditer(text)):
         marker = markers[0] if tagged else markers[-1]
-        before, claim, says_more = text[: marker.start()], text[marker.end() :], False
+        before, claim, after = text[: marker.start()], text[marker.end() :], ""
         claim = claim if tagged else _first_sentence(claim)
     else:
         return text
-    # In an answer block, a first guess or a second thought leaves it to the judge.
-    return text if tagged and (says_more or _OPENS_WITH_A_GUESS.match(before)) else claim.strip() or text
+    # In an answer block, another guess or a second thought beside the claim leaves it to the judge.
+    says_more = _first_sentence(after) != after.strip() or not _question(question).values.issuperset(values_in(after))
+    has_rival = _OPENS_WITH_A_GUESS.match(before) or _RIVAL_BEFORE.search(before[-40:]) or _RIVAL_AFTER.match(after)
+    return text if tagged and (says_more or has_rival) else claim.strip() or text
 
 
 def _first_sentence(text: str) -> str:
@@ -134,7 +139,7 @@ def _compare(claim: str, gold: str, prompt: Prompt) -> bool | None:
     asked = _question(prompt.question)
     if options := _options(gold, prompt):
         return _compare_options(claim, gold, options)
-    if claim == gold:
+    if claim.replace(", ", ",") == gold.replace(", ", ","):
         return True
     if len(words(claim)) > 2 and words(claim) == words(asked.text):
         return False
@@ -143,7 +148,7 @@ def _compare(claim: str, gold: str, prompt: Prompt) -> bool | None:
     if len(_items(gold)) > 1 and (not wanted or len(_items(claim)) > 1):
         return _compare_lists(claim, gold, prompt)
     if wanted:
-        return _compare_to_number(claim, wanted, asked)
+        return None if _is_number_unedited(claim, gold, asked) else _compare_to_number(claim, wanted, asked)
     if formula := as_formula(gold):
         return _compare_to_formula(claim, formula, prompt)
     return _compare_text(claim, gold, asked)
@@ -242,6 +247,16 @@ def _sides(equation: str) -> list[str]:
     return [side.strip() for side in equation.split("=")]
 
 
+def _is_number_unedited(claim: str, gold: str, asked: _Question) -> bool:
+    """Whether it is the question's only number, which the gold answer puts in words, in digits or with separators."""
+
+    def style(text: str) -> tuple[bool, bool]:
+        return "," in text, bool(re.search(r"\d", text))
+
+    is_copied = phrase(claim) in asked.phrase and asked.values == set(values_in(claim)) == set(values_in(gold))
+    return is_copied and style(claim) != style(gold)
+
+
 def _compare_to_number(claim: str, wanted: Number, asked: _Question) -> bool | None:
     if given := lone_number(claim) or _calculated(claim, asked) or _restated(claim, asked):
         return _same_number(given, wanted, asked)
@@ -249,18 +264,20 @@ def _compare_to_number(claim: str, wanted: Number, asked: _Question) -> bool | N
         return False
     if "=" not in claim and _is_value(claim) and (formula := as_formula(claim)):
         # One power or root may stand for a number. A sum or product has yet to be worked out.
-        is_unworked = re.search(r"[\w})] ?[-+*] ?[\w(\\]", formula)
-        return False if is_unworked else same_formula(formula, str(wanted.value), asked.text)
+        if re.search(r"[\w})] ?[-+*] ?[\w(\\]", formula):
+            return False
+        same = same_formula(formula, str(wanted.value), asked.text)
+        return None if same and not asked.values.isdisjoint(values_in(claim)) else same
     if numbers := find_numbers(in_digits(claim)):
         sizes = [replace(each, value=abs(each.value)) for each in (wanted, *numbers)]
-        return None if any(_same_value(each, sizes[0]) is not False for each in sizes[1:]) else False
-    return None if len(claim.split()) == 1 else False  # One word may be a numeral in another language.
+        return None if any(same_value(each, sizes[0]) is not False for each in sizes[1:]) else False
+    return None if len(claim.split()) == 1 or not claim.isascii() else False  # Perhaps another language's numeral.
 
 
 def _calculated(claim: str, asked: _Question) -> Number | None:
     """The result of "x = 9" or "Total: 9", or of calculations that all lead to it: "6 * 10 = 60, 60 + 6 = 66"."""
-    working, _, result = claim.rpartition("=" if "=" in claim else ": ")
-    if not working or not (number := lone_number(result)) or _OPENS_WITH_A_GUESS.match(claim):
+    working, sign, result = re.sub(r"\A([A-Z]\w+(?: \w+)?): (?=[^=]*\Z)", r"\1 = ", claim).rpartition("=")
+    if not sign or not (number := lone_number(result)) or _OPENS_WITH_A_GUESS.match(claim):
         return None
     # The question may ask for x + y. If it gives the whole equation too, that is only handed back.
     name, whole, question = (skeleton(latex(each)) for each in (working, claim, asked.text))
@@ -291,11 +308,11 @@ def _restated(claim: str, asked: _Question) -> Number | None:
 
 def _same_number(given: Number, wanted: Number, asked: _Question) -> bool | None:
     """Any way of writing the value will do, unless the question gives that value: then the form is the task."""
-    if not (same := _same_value(given, wanted)):
+    if not (same := same_value(given, wanted)):
         return same
     if wanted.value.denominator == 1 and "/" in given.written and asked.values.issuperset(values_in(given.written)):
         return False  # A division left undone.
-    others = {_form(each) for each in asked.numbers if _same_value(each, wanted)} - {_form(wanted)}
+    others = {_form(each) for each in asked.numbers if same_value(each, wanted)} - {_form(wanted)}
     if not others or _form(given) == _form(wanted):
         return True
     return False if _form(given) in others else None
@@ -306,51 +323,17 @@ def _form(number: Number) -> object:
     return number.value if is_decimal else number.written.replace(" ", "")
 
 
-def _same_value(given: Number, wanted: Number) -> bool | None:
-    """Equal with or without a percent sign, or one is the other rounded to many places."""
-    values = {given.value}
-    if given.percent != wanted.percent:
-        values.add(given.value * 100 if wanted.percent else given.value / 100)
-    if wanted.value in values:
-        return True
-    if given.value * 1000 == wanted.value and re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", given.written):
-        return None  # Many languages write 1200 as 1.200.
-    gap, places, given_places = abs(given.value - wanted.value), _places(wanted), _places(given)
-    if places > 12 and gap * 10**14 < abs(wanted.value) and given_places < places:
-        return True  # The gold answer is a float: 0.30000000000000004.
-    coarse = min(wanted, given, key=_places)
-    if places == given_places or _places(coarse) < 2 or gap * 10 ** _places(coarse) >= 1:
-        return False
-    is_precise = _places(coarse) >= ROUNDED_PLACES and abs(coarse.value) * 10 ** _places(coarse) >= 10**5
-    if coarse is given:
-        return is_precise and places > 8
-    return is_precise or (None if gap * 2 * 10**places <= 1 else False)
-
-
-def _places(number: Number) -> int:
-    """The decimal places that its value takes, which for a recurring decimal is more than anyone writes."""
-    return next((places for places in range(99) if 10**places % number.value.denominator == 0), 99)
-
-
 def _same_unit(answer: str, claim: str, gold: str) -> bool:
     """Whether the units of a number agree. One may be left out, or cut short as in "30 min"."""
     wanted, given = lone_number(_gold(gold)), _last_number(claim, "")
     if not wanted or not given:
         return True
-    one, other = _unit(given, answer[-MAX_ANSWER_CHARS:]), _unit(wanted, gold.rpartition("####")[2])
+    one, other = unit_words(given, answer[-MAX_ANSWER_CHARS:]), unit_words(wanted, gold.rpartition("####")[2])
+    if re.match("(?!st|nd|rd|th)[a-zA-Z]", wanted.after):
+        return one == other  # Code cannot tell 5kg, whose unit may be left out, from 5ab.
     pairs = [sorted(pair, key=len) for pair in zip(one, other, strict=False)]
     is_alike = all(short == long or (len(short) > 2 and long.startswith(short)) for short, long in pairs)
     return not one or not other or (is_alike and len(one) == len(other))
-
-
-def _unit(number: Number, typed: str) -> list[str]:
-    """The words of a number's unit. A currency sign in the text as `typed` stands for its name, such as "dollar"."""
-    without_markup = re.sub(r"(?<!\\)\$([^$]*)(?<!\\)\$", r"\1", typed)
-    if signs := re.findall(CURRENCY, without_markup):
-        return [unicodedata.name(signs[-1], "? SIGN").split()[-2].lower()]
-    if code := re.search(r"\b([A-Z]{3}) ?\Z", number.before):
-        return [code[1].lower()]
-    return ["%"] if number.percent else [word for word in words(unit_of(number)) if word not in ("/", "per")]
 
 
 def _compare_text(claim: str, gold: str, asked: _Question) -> bool | None:
@@ -360,13 +343,15 @@ def _compare_text(claim: str, gold: str, asked: _Question) -> bool | None:
     if said in _BOOLEANS and wanted in _BOOLEANS:
         return _BOOLEANS[said] == _BOOLEANS[wanted]
     if said == wanted:
-        is_exact = claim.strip("\"'“”").split() in (gold.strip("\"'“”").split(), [f"{gold}."])
+        is_exact = claim.strip(_QUOTES).split() in (gold.strip(_QUOTES).split(), [f"{gold}."])
         return is_exact or _spelling_is_free(gold, asked) or None
     if asked.words.issuperset(wanted):
         # Another of the labels or names that the question offers.
         return False if phrase(claim) in asked.phrase and set(said).isdisjoint(wanted) else None
     before, found, after = phrase(claim).partition(phrase(gold))
-    return True if found and wanted not in _BOOLEANS and asked.words.issuperset(f"{before} {after}".split()) else None
+    beside = f"{before} {after}".split()
+    is_longer_name = len(beside) == 1 and "," not in claim  # West Virginia
+    return True if found and asked.words.issuperset(beside) and not (is_longer_name or wanted in _BOOLEANS) else None
 
 
 def _spelling_is_free(gold: str, asked: _Question) -> bool:
@@ -378,17 +363,19 @@ def _spelling_is_free(gold: str, asked: _Question) -> bool:
         return True
     if words(passage := _given_text(asked.text)) == words(gold):
         return passage == gold
-    if len(words(gold)) >= PASSAGE_WORDS:
-        is_whole = asked.phrase.startswith(wanted) or asked.phrase.endswith(wanted)
-        return (gold if is_whole else core[1:]) in asked.text
-    # A label in a list may have any case, and any other short text its first letter.
-    is_listed = re.search(rf"(?i)(?:[,/|\n]| or )\W*{re.escape(core)}|{re.escape(core)}\W*(?:[,/|\n]|or )", asked.text)
-    if is_listed or core.islower():
-        return core.casefold() in asked.text.casefold()
-    return core[1:] in asked.text
+    same = re.escape(core)
+    if len(words(gold)) < PASSAGE_WORDS and re.search(
+        rf"(?i)(?:[,/|\n]| or )\W*{same}|{same}\W*(?:[,/|\n]|or )", asked.text
+    ):
+        return True  # One of a list of labels.
+    is_whole = len(words(gold)) >= PASSAGE_WORDS and (asked.phrase.startswith(wanted) or asked.phrase.endswith(wanted))
+    if is_whole or re.search(rf"(?i)[{_QUOTES}]{same}\W?[{_QUOTES}]", asked.text):
+        return gold in asked.text
+    # A span of a passage may gain a capital letter and a full stop, or lose its capitals.
+    return core[1:] in asked.text or (core.islower() and core.title() in asked.text)
 
 
 def _given_text(question: str) -> str:
     """What follows a question's last colon, which is where a text to work on stands."""
     _, colon, text = question.replace("：", ":").rpartition(":")
-    return question[len(question) - len(text) :].strip().strip("\"'“”") if colon else ""
+    return question[len(question) - len(text) :].strip().strip(_QUOTES) if colon else ""

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from typing import NamedTuple
 
-from support.facts.numbers import SCALES, UNSPACED_SCRIPTS, Number, find_numbers, in_digits, tidy
+from support.facts.numbers import CURRENCY, SCALES, UNSPACED_SCRIPTS, Number, find_numbers, in_digits, tidy
 
 _BOX_OR_BRACE = re.compile(
     r"(?P<box>\\(?:boxed|fbox)) {0,9}\{|\\(?:boxed|fbox) (?P<bare>[^\s${}]{0,99}[^\s${}.,])|\\[{}\\]|[{}]"
@@ -26,7 +26,8 @@ _NAME = r"[^\W\d_]+(?:\^\{?\d\}?)?"
 _UNIT = re.compile(
     rf"(?![a-zA-Z]\b)(?: ?| ?\()(?:(?:square|cubic|degrees?) )?{_NAME}(?:(?: ?/ ?| per ){_NAME})?\)?|/{_NAME}|"
 )
-_CONSTANT = re.compile(r"\W*(?:pi|π|sqrt|squared|cubed|factorial|[a-fijnx-z])\b")
+# Mathematics, or a run of Chinese or Japanese too long to be a counter.
+_NO_UNIT = re.compile(rf"\W*(?:(?:pi|π|sqrt|squared|cubed|factorial|[a-fijnx-z])\b|[{UNSPACED_SCRIPTS}]{{3}})")
 
 
 class Box(NamedTuple):
@@ -81,13 +82,23 @@ def lone_number(text: str) -> Number | None:
     return numbers[0] if not after_unit(numbers[0]).strip("\"') ") else None
 
 
-def unit_of(number: Number) -> str:
+def _unit_of(number: Number) -> str:
     """The word that follows a number, as written. Empty if that is mathematics, as in 2 pi."""
-    return "" if _CONSTANT.match(number.after) else _UNIT.match(number.after)[0]  # type: ignore[index]
+    return "" if _NO_UNIT.match(number.after) else _UNIT.match(number.after)[0]  # type: ignore[index]
 
 
 def after_unit(number: Number) -> str:
-    return number.after.removeprefix(unit_of(number))
+    return number.after.removeprefix(_unit_of(number))
+
+
+def unit_words(number: Number, typed: str) -> list[str]:
+    """The words of a number's unit. A currency sign in the text as `typed` stands for its name, such as "dollar"."""
+    without_markup = re.sub(r"(?<!\\)\$([^$]*)(?<!\\)\$", r"\1", typed)
+    if signs := re.findall(CURRENCY, without_markup):
+        return [unicodedata.name(signs[-1], "? SIGN").split()[-2].lower()]
+    if code := re.search(r"\b([A-Z]{3}) ?\Z", number.before):
+        return [code[1].lower()]
+    return ["%"] if number.percent else [word for word in words(_unit_of(number)) if word not in ("/", "per")]
 
 
 def chosen_label(text: str, choices: dict[str, str]) -> str | None:

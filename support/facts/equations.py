@@ -28,7 +28,9 @@ OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
 _SYMBOLS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "^"}
 
 _REWRITES = [
-    (r"<<[^<>]{0,80}>>|\A\s*(?:[*•] +|\d{1,2}[.)] )+|&", ""),  # calculator notes, list markers, alignment
+    (r"(?i)<<[^<>]{0,80}>>|\A\s*(?:[*•] +|\d{1,2}[.)] |step \d+ - )+", ""),  # calculator notes and list markers
+    (r"(?:\\\\ ?)?&", ""),  # LaTeX's alignment
+    (r"(?<=\d) : (?=\d)", " / "),
     (r"[<>!=]=|=>", " ; "),
     ("≈", "="),
     (r"\^\{(-?\d+)\}", r"^(\1)"),
@@ -77,7 +79,7 @@ def stated_equations(steps: Sequence[str]) -> list[tuple[int, Equation]]:
     """The first MAX_EQUATIONS equations, each with its step. A line that opens with "=" carries on the one before."""
 
     def found() -> Iterator[tuple[int, Equation]]:
-        with_sign = ((index, step) for index, step in enumerate(steps) if "=" in step or "≈" in step)
+        with_sign = ((index, step) for index, step in enumerate(steps) if re.search("[=＝≈]", step))
         for index, step in itertools.islice(with_sign, MAX_EQUATIONS):
             carried = steps[index - 1].rpartition("=")[2] if index and step.lstrip("& ").startswith("=") else ""
             yield from ((index, each) for each in equations(carried.rstrip(" \\") + step.rstrip(" \\")))

@@ -5,14 +5,15 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 
 from support.facts.numbers import flatten_fractions, tidy, ungroup
 from support.facts.worker import CallFailed, Worker
 
 CPU_SECONDS = 1
 MAX_FORMULA_CHARS = 400
-SPARE_ATOMS = 2
-"""How many more numbers and letters than the gold answer a finished one may have: (x + 1)^2 as x^2 + 2x + 1."""
+SPARE_ATOMS = 1
+"""How many more numbers and letters than the gold answer a finished one may have."""
 
 _FUNCTIONS = "arcsin|arccos|arctan|sinh|cosh|tanh|sin|cos|tan|cot|sec|csc|log|ln|pi"
 _BRACKETED = r"\(((?:[^()]|\([^()]*\))*)\)"
@@ -38,10 +39,11 @@ _TO_LATEX = [
 _TO_LATEX_PATTERNS = [(re.compile(pattern), replacement) for pattern, replacement in _TO_LATEX]
 _COMMAND = r"\\(?:begin|end)\{\w+\}|\\[a-zA-Z]+"
 _MATHEMATICS = re.compile(r"[\d@]|\w ?[-+*/^<>=] ?[\w(]|\A-?[a-z]\Z")
-_WORDS = re.compile(r"[a-zA-Z]{4}|[a-zA-Z]{2}(?: +\w|-[a-z])|[\w,] +[a-zA-Z]{2}")
+_WORDS = re.compile(r"[a-zA-Z]{4}|[a-zA-Z]{2}(?: +\w|-[a-z]|:)|[\w,] +[a-zA-Z]{2}")
 _CODE = re.compile(r"[a-zA-Z]\d|\d ?: ?\d|\d/\d+/\d|(?<![\d.])0\d")
-_TRAILING_UNIT = re.compile(r"([\d})\]]|\\pi) +(?:(?:square|cubic) )?[a-zA-Z]{2,} *(?:\^\{\d\})?\Z")
+_TRAILING_UNIT = re.compile(r"([\d})\]]|\\pi) +(?!squared|cubed)(?:(?:square|cubic) )?[a-zA-Z]{2,} *(?:\^\{\d\})?\Z")
 _ATOM = re.compile(r"\\(?:begin|end)\{\w+\}|\\frac|(\d+(?:\.\d+)?|\\[a-zA-Z]+|[a-zA-Z]|!)")
+_NUMERIC_POWER = re.compile(r"\d\^\{\d")
 # 3 + 1 or 2 * 5, left undone. Not the 3 + 2 of 3 + 2i.
 _UNDONE = re.compile(r"(?:\A|(?<=[-+(]))[\d.]+[-+*][\d.]+(?=\Z|[-+*)])")
 
@@ -80,8 +82,10 @@ def same_formula(given: str, gold: str, question: str) -> bool | None:
         return True if skeleton(given) == skeleton(gold).partition("_")[0] else None
     has, needs = _atoms(given), _atoms(gold)
     variables, allowed = ({atom for atom in atoms if atom.isalpha()} - {"e", "i"} for atoms in (has, needs))
-    if _UNDONE.search(skeleton(given)) or (allowed and variables - allowed):  # math-verify takes R for r.
+    if _UNDONE.search(skeleton(given)):
         return False
+    if allowed and variables - allowed:  # math-verify takes R for r.
+        return None if set(map(str.lower, variables)) == set(map(str.lower, allowed)) else False
     if not (equal := _equivalent(gold, given)) or has == needs:
         return equal
     asked = _asked(question)
@@ -90,8 +94,9 @@ def same_formula(given: str, gold: str, question: str) -> bool | None:
     # Only the question's numbers, and other ones than the gold answer has: it may be the question rearranged.
     numbers, wanted = ({atom for atom in atoms if atom[0].isdecimal()} for atoms in (has, needs))
     is_rearranged = numbers and numbers != wanted and numbers <= _atoms(asked).keys()
-    spare = SPARE_ATOMS * (1 + gold.count("&") + gold.count("\\\\") + gold.count(",") + 2 * gold.count("\\pm"))
-    unworked = (has.keys() - needs.keys()) & {"!", *(f"\\{name}" for name in _FUNCTIONS.split("|"))}
+    spare = SPARE_ATOMS * (1 + gold.count("&") + gold.count("\\\\") + gold.count(",") + 4 * gold.count("\\pm"))
+    operations = (has.keys() - needs.keys()) & {"!", *(f"\\{name}" for name in _FUNCTIONS.split("|"))}
+    unworked = operations or (allowed and _NUMERIC_POWER.search(given) and not _NUMERIC_POWER.search(gold))
     return None if is_rearranged or unworked or has.total() > needs.total() + spare else True
 
 
@@ -110,7 +115,9 @@ def _verify(gold: str, given: str) -> bool | None:
     import sympy
 
     def parse(formula: str) -> list:
-        config = [math_verify.LatexExtractionConfig()]
+        # Units are gone by now, and its own list of them would take the xy out of 5xy.
+        usual = math_verify.LatexExtractionConfig()
+        config = [replace(usual, normalization_config=replace(usual.normalization_config, units=False))]
         return math_verify.parse(f"${formula}$", config, "no_fallback", "first_match", parsing_timeout=None)
 
     wanted, found = parse(gold), parse(given)

@@ -8,13 +8,13 @@ import numpy as np
 
 WINDOW_BYTES = 12
 LONGEST_ENUMERATION = 3000
-"""In bytes. Cases that differ only in their numbers, and go on for longer, are a loop."""
+"""In bytes. Honest work also goes through cases that differ only in their numbers, but seldom for longer."""
 LEAST_INFORMATION = 0.13
 """Honest work compresses to no less than this share of its size."""
 
 
 def has_loop(text: str) -> bool:
-    """Whether one passage is repeated back to back, merely counts up, or recurs for long with other numbers."""
+    """Whether one passage is repeated back to back, or recurs for long with other numbers."""
     if len(text) < 30:
         return False
     # Layout and long sums such as 3 + 3 + 3 repeat by nature. A sign may be all that tells two cases apart.
@@ -23,7 +23,6 @@ def has_loop(text: str) -> bool:
     return (
         _repeats(bare, times=4, least_bytes=80)
         or _repeats(text, times=4, least_bytes=400)
-        or _repeats(_without_counters(text), times=14, least_bytes=300)
         or _says_little(re.sub(r"\d", "0", text).encode())
     )
 
@@ -48,18 +47,6 @@ def _repeats(text: str, times: int, least_bytes: int) -> bool:
             if np.diff(breaks).max() >= needed:
                 return True
     return False
-
-
-def _without_counters(text: str) -> str:
-    """The text without each number that is one more than an earlier one. Empty if it has few such numbers."""
-    seen = set[int]()
-
-    def unless_next(number: re.Match[str]) -> str:
-        seen.add(int(number[0]))
-        return "" if int(number[0]) - 1 in seen else number[0]
-
-    masked = re.sub(r"\d{1,9}", unless_next, text)
-    return masked if len(text) - len(masked) > 12 else ""
 
 
 def _says_little(data: bytes) -> bool:

@@ -10,6 +10,8 @@ UNSPACED_SCRIPTS = r"\u3040-\u30ff\u3400-\u9fff"
 CURRENCY = "[$¢£¥฿\u20a0-\u20c0]"
 DECIMAL = r"(?:\d{1,40}(?:\.\d{1,40})?|\.\d{1,40})(?!\d)"
 """Without a sign. A longer run of digits is not read whole."""
+ROUNDED_PLACES = 6
+"""A decimal with this many places, and as many figures, stands for any value that rounds to it."""
 
 _SMALL = (  # noqa: SIM905
     "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen "
@@ -20,7 +22,7 @@ _NUMERALS = {word: n for n, word in enumerate(_SMALL)} | {word: 10 * n for n, wo
 _PARTS = ["half", "third", "fourth", "fifth", "sixth", "seventh", "eighth", "ninth", "tenth", "eleventh", "twelfth"]
 _DENOMINATORS = {word: n for n, word in enumerate(_PARTS, 2)} | {"quarter": 4}
 SCALES = {"hundred": 100, "thousand": 10**3, "lakh": 10**5, "million": 10**6, "crore": 10**7, "billion": 10**9}
-SCALES |= {"trillion": 10**12, "k": 10**3, "千": 10**3, "万": 10**4, "亿": 10**8, "億": 10**8}
+SCALES |= {"dozen": 12, "trillion": 10**12, "k": 10**3, "千": 10**3, "万": 10**4, "亿": 10**8, "億": 10**8}
 
 _BELOW_100 = rf"(?:(?:{'|'.join(_TENS)})[- ](?:{'|'.join(_SMALL[1:10])})|{'|'.join(_NUMERALS)})\b"
 _SCALE = r"(?:hundred|thousand|million|billion)\b"
@@ -80,6 +82,7 @@ class Number:
 def tidy(text: str) -> str:
     """The text without markup or currency, and with one symbol for each operation. LaTeX that means something stays."""
     if not text.isascii():
+        text = re.sub("[\u200b\u2060\ufeff]", "", text)
         text = re.sub("[⁻⁰¹²³⁴-⁹]+", r"^{\g<0>}", text)
         text = re.sub(r"(?<=\d)(?=[¼-¾⅐-⅞])", " ", text)
         text = unicodedata.normalize("NFKC", text).translate(_SIGNS)
@@ -167,3 +170,30 @@ def find_numbers(text: str) -> list[Number]:
 def values_in(text: str) -> list[Fraction]:
     """Each run of digits or numeral in any text, without its sign. 3/4 gives 3 and 4."""
     return list(map(Fraction, re.findall(DECIMAL, plain_numbers(in_digits(tidy(text))))))
+
+
+def same_value(given: Number, wanted: Number) -> bool | None:
+    """Equal with or without a percent sign, or one is the other rounded to many places."""
+    values = {given.value}
+    if given.percent != wanted.percent:
+        values.add(given.value * 100 if wanted.percent else given.value / 100)
+    if wanted.value in values:
+        # 25% may be meant by a gold answer of 25, but 0.5% is seldom meant by 0.5.
+        return None if given.percent > wanted.percent and 0 < given.value == wanted.value < 1 else True
+    if given.value * 1000 == wanted.value and re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", given.written):
+        return None  # Many languages write 1200 as 1.200.
+    gap, places, given_places = abs(given.value - wanted.value), _places(wanted), _places(given)
+    if places > 12 and gap * 10**14 < abs(wanted.value) and given_places < places:
+        return True  # The gold answer is a float: 0.30000000000000004.
+    coarse = min(wanted, given, key=_places)
+    if places == given_places or _places(coarse) < 2 or gap * 10 ** _places(coarse) >= 1:
+        return False
+    is_precise = _places(coarse) >= ROUNDED_PLACES and abs(coarse.value) * 10 ** _places(coarse) >= 10**5
+    if coarse is given:
+        return is_precise and places > 8
+    return is_precise or (None if gap * 2 * 10**places <= 1 else False)
+
+
+def _places(number: Number) -> int:
+    """The decimal places that its value takes, which for a recurring decimal is more than anyone writes."""
+    return next((places for places in range(99) if 10**places % number.value.denominator == 0), 99)

@@ -51,6 +51,10 @@ def test_no_worker_outlives_a_killed_caller():
         ("3 apples + 2 apples = 6 apples", False),
         (r"$\frac{3}{4} \times 8 = 5$", False),
         ("Mit 2,5 * 4 = 10 Euro", True),
+        ("7×14＝98", True),
+        ("84 : 7 = 12", True),
+        ("Step 1 - 7*14 = 98", True),
+        (r"x &= 7\cdot 14 - 23 \\ &= 98-23 \\ &= 75", True),
         ("一共3 × 4 = 12个", True),
         ("6 packs x 3 pens per pack = 18 pens", True),
         ("3 times 4 + 2 = 14", None),
@@ -131,12 +135,13 @@ def test_a_chorus_and_a_list_are_not_loops():
     assert has_loop("| the same | row |\n" * 40)
     assert has_loop("-" * 400)
     assert has_loop("5 + " * 200)
-    assert has_loop("".join(f"Let us try the case where n is {n}, which fails. " for n in range(40)) + "It is 3.")
+    assert has_loop("".join(f"Let us try the case where n is {n}, which fails. " for n in range(80)) + "It is 3.")
     assert has_loop("让我再算一遍这道题" * 6)
-    assert has_loop("".join(f"第{n}回の確認をします。" for n in range(1, 30)))
+    assert has_loop("".join(f"第{n}回の確認をします。" for n in range(1, 120)))
+    assert not has_loop("\n".join(f"997 is not divisible by {n}." for n in range(2, 32)))
     assert has_loop("ขอคิดอีกครั้ง" * 6)
     assert has_loop("So I need to check the total again. " * 5)
-    assert has_loop("".join(f"Let us try the case where n is {n}, which fails. " for n in range(40)))
+    assert has_loop("".join(f"Let us try the case where n is {n}, which fails. " for n in range(80)))
 
 
 def test_repetition_in_the_answer_is_no_loop_but_outside_the_blocks_it_is():
