@@ -120,7 +120,7 @@ def logs() -> None:
     overrides |= {"judge": "gemini", "judge_requests_per_minute": 1e6}
 
     def reading(run: RunFolder) -> Job:
-        scorer = local_scorer(run.settings.with_judge("none"))
+        scorer = local_scorer(run.settings.model_copy(update={"judge": "none"}))
         return lambda: (audit(run), training_curves(run.metrics()), list(replay(run.rollouts(), scorer)))
 
     with (

@@ -1,12 +1,13 @@
 """The `show-your-work` command. Each command imports what it needs, so that only some start JAX."""
 
 import contextlib
-import itertools
 import json
+import os
 import sys
+from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import IO, Annotated, Any
 
 import typer
 from pydantic import ValidationError
@@ -38,6 +39,18 @@ Columns = Annotated[list[str] | None, typer.Option("--column", metavar="FIELD=NA
 
 def _say(line: str) -> None:
     print(line, file=sys.stderr)
+
+
+@contextlib.contextmanager
+def _results_alone() -> Iterator[IO[str]]:
+    """Standard output. What the user's rules print meanwhile, or a program that they start, goes to standard error."""
+    with os.fdopen(os.dup(1), "w", encoding="utf-8") as output:
+        os.dup2(2, 1)
+        try:
+            yield output
+        finally:
+            sys.stdout.flush()
+            os.dup2(output.fileno(), 1)
 
 
 def _pairs(items: list[str] | None) -> dict[str, Any]:
@@ -112,16 +125,17 @@ def score(
     from support.data.tables import read_json_rows
     from support.reward.setup import local_scorer
 
-    groups, output = [], sys.stdout
+    groups = []
     for where, row in read_json_rows(file):
         try:
             groups.append(Group.model_validate(row))
         except ValidationError as error:
             raise UserError(f"{file}, {where}: {explain(error)}.") from None
-    with contextlib.redirect_stdout(sys.stderr):  # A print in the user's rules must not land among the results.
+    with _results_alone() as output:
         scorer = local_scorer(_reward_settings(judge, reward, sets), cache, prompts=groups)
-        for batch in itertools.batched(groups, SCORE_BATCH):
-            output.writelines(result.model_dump_json() + "\n" for result in scorer.score(batch))
+        for start in range(0, len(groups), SCORE_BATCH):
+            results = scorer.score(groups[start : start + SCORE_BATCH])
+            output.writelines(result.model_dump_json() + "\n" for result in results)
         if failure := scorer.health().check_failure:
             print(f"Your {failure}")
 
@@ -184,9 +198,9 @@ def evaluate(
     from support.evaluation.stored_run import evaluate_step
     from support.run.choices import stored_with
 
-    with contextlib.redirect_stdout(sys.stderr):  # A print in the user's rules must not land in the JSON.
+    with _results_alone() as output:
         evaluation = evaluate_step(stored_with(folder, _pairs(sets)), step, prompts, _pairs(column), samples, _say)
-    print(json.dumps(evaluation, indent=1), flush=True)
+        print(json.dumps(evaluation, indent=1), file=output)
     for line in (*wording.caveats(evaluation), f"Evaluated {wording.choice(evaluation)}."):
         _say(line)
     _say(wording.conclusion(evaluation))
@@ -287,3 +301,5 @@ def main() -> None:
         app()
     except UserError as error:
         sys.exit(str(error))
+    except ModuleNotFoundError as error:
+        sys.exit(f"This needs {error.name}: install show-your-work, or the extra of show-your-work-reward that has it.")

@@ -1,7 +1,9 @@
 """Begin a notebook: turn its parameters cell into checked settings and a run folder, and show them."""
 
 import contextlib
+import inspect
 import os
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,39 +14,74 @@ from IPython.display import display
 from support.errors import UserError
 from support.evaluation.plots import STYLE
 from support.redaction import VARIABLES, redacted, secrets_in
-from support.run.cells import StaleCellGuard
 from support.run.choices import SIZED, SUITED, Choices, choose
 from support.run.folder import RunFolder
 from support.run.hosts import load_secrets
 from support.run.manifest import read_manifest
 from support.run.quiet import quieten
-from support.settings import IS_PATH, DataSettings, Settings, load_settings
+from support.settings import IS_PATH, CellSettings, DataSettings, Settings, load_settings
 
-EDITION = 4
-"""Raised whenever the notebooks of an earlier release would no longer run."""
 _NOTEBOOKS = Path("notebooks")
+Namespace = dict[str, Any]
 
 
-def begin(namespace: dict[str, Any], notebook: str = "", edition: int = 1) -> RunFolder:
-    """Open the run that the parameters cell describes, and show the settings in force with who set each.
+@dataclass
+class _Kernel:
+    """What `reset` and `begin` remember between cells."""
 
-    From then on, the kernel refuses a cell that would use anything made under other settings.
+    before: Namespace | None = None
+    """The variables as `reset` left them, until `begin` has taken the new ones for settings."""
+    given: Namespace | None = None
+    settings: Settings | None = None
+    """Those under which the kernel's results were made."""
+    not_results: frozenset[str] = frozenset()
+
+
+def _kernel(namespace: Namespace) -> _Kernel:
+    return namespace.setdefault("_syw_kernel", _Kernel())
+
+
+def _variables(namespace: Namespace, unless_in: Namespace) -> Namespace:
+    """Those that are new or have another value, without helpers, modules, functions and classes."""
+    return {
+        name: value
+        for name, value in namespace.items()
+        if not (name.startswith("_") or inspect.ismodule(value) or inspect.isroutine(value) or inspect.isclass(value))
+        and (name not in unless_in or unless_in[name] is not value)
+    }
+
+
+def reset(namespace: Namespace) -> None:
+    """Open a parameters cell: forget the run and its settings, so that each variable made before `begin` is one."""
+    kernel = _kernel(namespace)
+    refused = _variables(namespace, kernel.before) if kernel.before is not None else {}
+    for name in ("run", "settings", *Settings.model_fields, *refused, *(kernel.given or ())):
+        namespace.pop(name, None)
+    kernel.before = dict(namespace)
+
+
+def begin(namespace: Namespace, notebook: str = "", **_: Any) -> RunFolder:
+    """Open the run that the variables made since `reset` describe, and show the settings in force with who set each.
+
+    If those have changed, what earlier cells made is cleared, so that no cell can mix it with them.
     """
-    if edition != EDITION:
+    kernel = _kernel(namespace)
+    if kernel.before is None and kernel.given is None:
         raise UserError(
-            "This notebook is from another release: run `show-your-work init NEW_FOLDER`, and copy your edits there."
+            "Run the parameters cell first. If it does not start with `syw.reset(globals())`, this notebook is from "
+            "an earlier release: run `show-your-work init NEW_FOLDER`, and copy your edits there."
         )
+    typed = _variables(namespace, kernel.before) if kernel.before is not None else dict(kernel.given or {})
     _prepare_kernel(namespace)
-    guard = StaleCellGuard.of(namespace["get_ipython"]())
-    given = {name: _located(name, value) for name, value in guard.parameters.items()}
-    profile = str(given.pop("profile") or "laptop")
+    given = {name: _located(name, value) for name, value in typed.items()}
+    profile = str(given.pop("profile", None) or "laptop")
     choices = choose(profile, given, f"notebook {notebook}")
     run = choices.open()
     display(_in_force(choices, given))
     stored = ", as stored when training started" * bool(run.saved_steps)
     print(
         f"Run folder: {run.path}. Prompts: {_prompts(run.settings)}{stored}.",
-        *_left_behind(choices, namespace),
+        *_left_behind(choices, kernel.settings),
         sep="\n",
     )
     for source, lead in ((SUITED, "Suited to the model's heads:"), (SIZED, "Sized to those prompts:")):
@@ -55,11 +92,24 @@ def begin(namespace: dict[str, Any], notebook: str = "", edition: int = 1) -> Ru
     for name, variable in VARIABLES.items():
         if variable and any(secrets_in({name: given.get(name)})):
             print(f"This notebook's own file will hold the secret in {name}. Write *** there, and set {variable}.")
-    guard.follow(run)
+    _clear_stale_results(namespace, kernel, run.settings)
+    kernel.before, kernel.given, kernel.settings = None, typed, run.settings
     return run
 
 
-def _prepare_kernel(namespace: dict[str, Any]) -> None:
+def _clear_stale_results(namespace: Namespace, kernel: _Kernel, settings: Settings) -> None:
+    if kernel.settings is None:
+        kernel.not_results = frozenset(namespace)
+        return
+    changed = [name for name in settings.differences(kernel.settings) if name not in CellSettings.model_fields]
+    results = _variables(namespace, {}).keys() - kernel.not_results - {"run", "settings", *Settings.model_fields}
+    if changed and results:
+        for name in results:
+            del namespace[name]
+        print(f"The settings have changed ({', '.join(changed)}), so earlier results are cleared. Run on from here.")
+
+
+def _prepare_kernel(namespace: Namespace) -> None:
     quieten()
     load_secrets()
     if Path.cwd().name == _NOTEBOOKS.name and Path("../params").is_dir():
@@ -99,12 +149,12 @@ def _prompts(settings: DataSettings) -> str:
     return settings.prompts_file + f", and {ours}" * bool(settings.mix_in) if settings.prompts_file else ours
 
 
-def _left_behind(choices: Choices, namespace: dict[str, Any]) -> list[str]:
+def _left_behind(choices: Choices, earlier: Settings | None) -> list[str]:
     """A note of what other notebooks set for the folder that the reader has probably just left."""
-    settings, earlier = choices.settings, namespace.get("run")
+    settings = choices.settings
     folder = load_settings(settings.profile).folder
-    if isinstance(earlier, RunFolder) and earlier.path != settings.folder:
-        folder = earlier.path
+    if earlier and earlier.folder != settings.folder:
+        folder = earlier.folder
     try:
         set_by = (read_manifest(folder) or {}).get("set_by", {})
     except UserError:  # That folder's faults are not this run's.

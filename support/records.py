@@ -112,6 +112,12 @@ class Group(Prompt):
     def of(cls, prompt: Prompt, completions: list[Completion] | list[str]) -> Self:
         return cls.model_validate({**dict(prompt), "completions": completions})
 
+    @classmethod
+    def split(cls, prompt: Prompt, completions: list[Completion]) -> list[Self]:
+        """As many groups as it takes to hold these completions."""
+        starts = range(0, len(completions), MAX_GROUP_SIZE)
+        return [cls.of(prompt, completions[start : start + MAX_GROUP_SIZE]) for start in starts]
+
 
 @dataclass(frozen=True)
 class Sample:

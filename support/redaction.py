@@ -14,7 +14,7 @@ import yaml
 from support.errors import UserError
 
 HIDDEN = "***"
-VARIABLES = {"judge_url": "JUDGE_URL", "judge_extra_body": "JUDGE_EXTRA_BODY", "reward_url": ""}
+VARIABLES = {name: name.upper() for name in ("judge_url", "eval_judge_url", "judge_extra_body")} | {"reward_url": ""}
 """The settings that may hold a secret, and the variable that can supply each whole. A reward_url may have none."""
 
 _SECRET_NAME = re.compile(r"key|token|secret|pass|auth|credential|signature|^(?:sig|code|pwd)$", re.IGNORECASE)

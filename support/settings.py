@@ -279,6 +279,12 @@ class EvaluationSettings(Section):
     """The judge of the win rate on open-ended prompts."""
     eval_judge_model: Location = ""
     """Its name, as for `judge_model`."""
+    eval_judge_url: Annotated[str, Field(repr=False)] = ""
+    """Its address, as for `judge_url`. A judge of another kind than training's does not take that one."""
+    eval_judge_input_price: Amount | None = None
+    """As `judge_input_price`, likewise."""
+    eval_judge_output_price: Amount | None = None
+    """As `judge_output_price`, likewise."""
     export_merged: bool = False
     """Also write the whole model with the adapters merged in: float32, 10.5 GB for Gemma 2 2B."""
 
@@ -351,7 +357,7 @@ class Settings(
         for name in ("prompts_per_step", "eval_batch"):
             if getattr(self, name) % fsdp:
                 raise ValueError(f"{name} must be a multiple of the mesh's fsdp axis, which is {fsdp}")
-        for name, judge in (("judge", self), ("eval_judge", self.with_judge(self.eval_judge, self.eval_judge_model))):
+        for name, judge in (("judge", self), ("eval_judge", self.for_evaluation)):
             if judge.judge == "local" and not (judge.judge_model or judge.local_judge_model):
                 raise ValueError(
                     f"{name} is local, and this profile has no local judge: set local_judge_model to a model "
@@ -420,14 +426,21 @@ class Settings(
             return math.ceil(10 * validation_prompts / self.samples_per_step)
         return self.eval_every if validation_prompts else 0
 
-    def with_judge(self, kind: str, model: str = "") -> Self:
-        """The same settings for another judge, such as the one that evaluates."""
-        if kind in ("same", self.judge):
-            return self.model_copy(update={"judge_model": model or self.judge_model})
-        # An address or price meant for one service must not carry another's key or bill.
-        own = {"judge_url": "", "judge_input_price": None, "judge_output_price": None}
-        taken = self.judge in ("gemini", "openai")
-        return self.model_copy(update={"judge": kind, "judge_model": model} | (own if taken else {}))
+    @property
+    def for_evaluation(self) -> Self:
+        """The same settings, with the evaluation's judge in the place of training's."""
+        own = ("judge_model", "judge_url", "judge_input_price", "judge_output_price")
+        update: dict[str, Any] = {}
+        if self.eval_judge not in ("same", self.judge):
+            # An address or price meant for one service must not carry another's key or bill.
+            forgotten = own if self.judge in ("gemini", "openai") else ("judge_model",)
+            update = {"judge": self.eval_judge} | {name: Settings.model_fields[name].default for name in forgotten}
+        update |= {name: value for name in own if (value := getattr(self, f"eval_{name}")) not in ("", None)}
+        return self.model_copy(update=update)
+
+    def differences(self, other: "Settings") -> list[str]:
+        """The names of the settings that differ."""
+        return [name for name, value in self if value != getattr(other, name)]
 
 
 def shipped_folder() -> Path:

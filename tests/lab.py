@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import nbformat
 from jupyter_client.manager import start_new_kernel
 
-PARAMETERS, BEGIN = "run_dir = ", "run = begin("
+PARAMETERS, BEGIN = "run_dir = ", "syw.begin("
 TIMEOUT_SECONDS = 600
 
 
@@ -24,6 +24,7 @@ class Lab:
         self.cells = [cell.source for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
         os.environ["JUPYTER_PREFER_ENV_PATH"] = "1"
         self.kernel, self.client = start_new_kernel(kernel_name="python3", cwd=path.parent)
+        self.run("import support as syw")
 
     def close(self):
         self.client.stop_channels()

@@ -7,9 +7,9 @@ import pytest
 
 from support.run.folder import RunFolder
 from support.run.series import copy_series
-from tests.lab import BEGIN, labs
+from tests.lab import BEGIN, PARAMETERS, labs
 
-LOAD, TRAIN, EXPORT, ASK = "policy, clock = ", "trainer = Trainer(", "load_step(run", "settings.question"
+LOAD, TRAIN, EXPORT, ASK = "policy, clock = ", "syw.Trainer(", "load_step(run", "settings.question"
 
 
 @pytest.fixture
@@ -23,29 +23,25 @@ def in_force(shown, name):
     return re.search(rf"^{name} +(\S+) +(.*?) *(<div>)?$", shown, re.MULTILINE).groups()[:2]
 
 
-def test_training_uses_the_parameters_as_shown_or_names_the_cell_to_run(lab, tmp_path):
+def test_training_uses_the_parameters_as_shown(lab, tmp_path):
     training = lab("05")
     training.begin()
     training.run(LOAD)
     training.set(learning_rate=0.05)
-    assert re.search(r"parameters have changed \(learning_rate\).*begin", training.refusal(TRAIN))
-    assert in_force(training.run(BEGIN), "learning_rate") == ("0.05", "notebook 05")
-    assert re.search(
-        rf"changed \(learning_rate\), so first run these cells again:\n  \[3\] {LOAD}", training.refusal(TRAIN)
-    )
+    assert "name 'run' is not defined" in training.refusal(TRAIN)
+    shown = training.run(BEGIN)
+    assert in_force(shown, "learning_rate") == ("0.05", "notebook 05")
+    assert "changed (learning_rate), so earlier results are cleared" in shown
+    assert "name 'policy' is not defined" in training.refusal(TRAIN)
     assert "Finished 4 steps." in training.run(LOAD, TRAIN)
     first = RunFolder.read(tmp_path / "outputs/smoke")
     assert max(row["learning_rate"] for row in first.metrics()) == pytest.approx(0.05) == first.settings.learning_rate
-    assert "Nothing new was trained" in training.run(TRAIN)
+    assert "Nothing new was trained" in training.run(BEGIN, TRAIN)
 
     training.begin(run_dir="outputs/own")
-    assert LOAD in training.refusal(TRAIN)
-    looked = training.execute("print(ending.steps)")
-    assert (looked.error, "results from earlier settings" in looked.text, looked.text[-2:]) == ("", True, "4\n")
     training.run(LOAD, "def dapo_loss")
-    own = (
-        training.cell(TRAIN).replace("=grpo.grpo_loss", "=dapo_loss").replace("=grpo.grpo_advantages", "=leave_one_out")
-    )
+    own = training.cell(TRAIN).replace("=syw.grpo.grpo_loss", "=dapo_loss")
+    own = own.replace("=syw.grpo.grpo_advantages", "=leave_one_out")
     assert "Finished 4 steps." in training.execute(own).text
     assert (
         RunFolder.read(tmp_path / "outputs/own").manifest["functions"]["loss_fn"]["source"].startswith("def dapo_loss(")
@@ -55,12 +51,12 @@ def test_training_uses_the_parameters_as_shown_or_names_the_cell_to_run(lab, tmp
     evaluation = lab("06")
     for values in ({"run_dir": "outputs/own"}, {"compare_runs": ["outputs/own"], "question": "Is it old?"}):
         evaluation.begin(**values)
-        evaluation.run(EXPORT, "answered = ", "heldout.evaluate(")
-    compared = evaluation.execute(evaluation.cell("comparison.compare_runs") + ".to_csv()").text
+        evaluation.run(EXPORT, "answered = ", "syw.evaluate(")
+    compared = evaluation.execute(evaluation.cell("syw.compare_runs") + ".to_csv()").text
     assert all(re.search(row, compared) for row in ("learning_rate,0.05,0.01", r"dapo_loss \(\w+\)"))
     assert "Is it old?" in evaluation.run("metrics_table(", ASK)
-    evaluation.set(question="Is it new?")
-    assert re.search(r"parameters have changed \(.*question", evaluation.refusal(ASK))
+    evaluation.set(compare_runs=["outputs/own"], question="Is it new?")
+    assert "is not defined" in evaluation.refusal(ASK)
     assert "Is it new?" in evaluation.run(BEGIN, ASK)
 
 
@@ -76,12 +72,12 @@ def test_an_interrupt_saves_and_the_evaluation_says_that_training_is_unfinished(
     evaluation.begin()
     unfinished = f"Training is unfinished (it was interrupted): the last checkpoint is step {step} of 5000."
     assert f"Exported step {step}, the last, to outputs/smoke/export/adapter. {unfinished}" in evaluation.run(EXPORT)
-    assert unfinished in evaluation.run("answered = ", "heldout.evaluate(", "write_report(")
+    assert unfinished in evaluation.run("answered = ", "syw.evaluate(", "write_report(")
     assert unfinished in (run.path / "report.html").read_text()
 
     assert training.execute(training.cell(TRAIN), interrupt_on=rf"Step (?!{step}/)").error.startswith("Interrupted")
     assert f"Exported step {step}, of the {run.saved_steps[-1]} that were trained." in evaluation.run(
-        "heldout.evaluate(", "write_report("
+        "syw.evaluate(", "write_report("
     )
 
 
@@ -103,16 +99,12 @@ def test_one_rule_says_which_notebooks_settings_are_in_force(lab, tmp_path):
     assert in_force(training.begin(beta=0.1), "beta") == ("0.1", "notebook 05")
     assert in_force(training.begin(), "beta") == ("0.5", "notebook 01")
     data.begin()
-    assert "Another notebook has changed this run's settings (prompts_file, max_new_tokens, beta)" in training.refusal(
-        LOAD
-    )
+    assert re.search(r"Another notebook has changed this run's settings \(prompts_file, .*beta", training.refusal(LOAD))
     shown = training.run(BEGIN)
     assert (in_force(shown, "beta"), "prompts_file" in shown) == (("0.04", "the profile"), False)
 
-    assert "only a variable" in data.execute("seed = 7\ndata = [1]").text
+    data.execute("seed = 7\ndata = [1]\nprofile = 'laptop'\nrun_dir = None")
     assert in_force(data.run(BEGIN), "seed") == ("0", "the profile")
-    data.execute("settings = settings.model_copy(update={'difficulties': [3]})")
-    assert "`settings` has been replaced" in data.refusal("chat = ")
 
     (tmp_path / "my_questions.csv").write_text("question,answer\nAnother file?,1\n")
     data.set(prompts_file="my_questions.csv")
@@ -136,6 +128,18 @@ def test_the_rule_cells_give_the_same_twice_and_a_typo_is_blamed_on_its_own_file
 
 def test_a_notebook_of_an_earlier_release_says_how_to_upgrade(lab):
     old = lab("01")
-    old.set()
-    refused = old.execute("from support.notebook import begin\nrun = begin(globals())").error
-    assert re.fullmatch(r"This notebook is from another release: run `show-your-work init NEW_FOLDER`.*", refused)
+    refused = old.execute("from support.notebook import begin\nrun = begin(globals(), notebook='01', edition=3)").error
+    assert "from an earlier release: run `show-your-work init NEW_FOLDER`" in refused
+
+
+def test_every_variable_of_the_parameters_cell_is_a_setting_however_it_is_made(lab):
+    data = lab("01")
+    cell = f"{data.cell(PARAMETERS)}\nprofile = 'smoke'\nimport math\n_half = 3\n"
+    data.execute(cell + "lora_alpha: int = 17\ngenerations, warmup_steps = 2 * _half, 0\nif math.pi:\n    beta = 0.5")
+    shown = data.run(BEGIN)
+    names = "lora_alpha", "generations", "warmup_steps", "beta"
+    assert [in_force(shown, name)[0] for name in names] == ["17.0", "6", "0", "0.5"]
+    for _ in range(2):
+        data.execute(cell + "lora_alfa = 17")
+        assert "Did you mean 'lora_alpha'" in data.refusal(BEGIN)
+    assert "lora_alpha" not in data.begin()

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
+import support
 from support.judge.request import Rubric
 from support.run.folder import RunFolder
 from support.run.series import copy_series
@@ -90,12 +91,12 @@ def test_a_notebook_alone_says_what_is_wrong(tmp_path, notebook, parameters, mes
     assert message in done.stderr
 
 
-def test_ctrl_c_saves_a_headless_run_and_a_value_typed_into_a_cell_survives_resuming(tmp_path):
+def test_ctrl_c_or_sigterm_saves_a_headless_run_and_a_value_typed_into_a_cell_survives_resuming(tmp_path):
     copy_series(tmp_path)
     (path,) = (tmp_path / "notebooks").glob("05*")
     path.write_text(path.read_text().replace("steps = None  # how", "steps = 5000  # how"))
     saved = [0]
-    for _ in range(2):
+    for number in (signal.SIGINT, signal.SIGTERM):
         arguments = [
             COMMAND,
             "run",
@@ -112,7 +113,7 @@ def test_ctrl_c_saves_a_headless_run_and_a_value_typed_into_a_cell_survives_resu
             arguments, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
         ) as child:
             next(line for line in child.stdout if f"Step {saved[-1] + 1}/5000" in line)
-            child.send_signal(signal.SIGINT)
+            child.send_signal(number)
             message = child.communicate()[1]
         saved = RunFolder.read(tmp_path / "outputs/smoke").saved_steps
         assert (child.returncode, f"Interrupted. Saved step {saved[-1]} of 5000" in message) == (130, True), message
@@ -135,3 +136,10 @@ def test_committed_notebooks_are_fit_to_read(path):
     assert bool(outputs) == (path.stem != "00_launch")
     assert not [output for output in outputs if output.output_type == "error" or output.get("name") == "stderr"]
     assert not re.search(r"(?<![\w+/])/(?:home|root|tmp|Users|work)/", json.dumps(outputs))
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS[1:], ids=lambda path: path.stem)
+def test_a_notebook_uses_the_facade_alone(path):
+    code = "\n".join(cell.source for cell in nbformat.read(path, 4).cells if cell.cell_type == "code")
+    assert "from support" not in code
+    assert [name for name in re.findall(r"\bsyw\.(\w+)", code) if not hasattr(support, name)] == []

@@ -1,5 +1,6 @@
 """Set runs side by side: their results, what they did differently, and whether they took the same test."""
 
+import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -52,7 +53,8 @@ def _result(evaluation: dict[str, Any]) -> dict[str, Any]:
 def _recipe(run: RunFolder) -> dict[str, str]:
     recipe = {name: str(value) for name, value in run.settings.model_dump().items() if name not in _NO_BEARING}
     for role, function in recorded_functions(run).items():
-        recipe[role] = function["name"] + (f" ({function['hash']})" if "hash" in function else "")
+        source = function.get("source", "").encode()
+        recipe[role] = function["name"] + (f" ({hashlib.sha256(source).hexdigest()[:12]})" if source else "")
     versions = dict.fromkeys(row["reward_version"] for row in run.metrics() if row["reward_version"])
     return recipe | {"versions of the reward": ", ".join(versions)}
 

@@ -35,8 +35,8 @@ class Grader:
 
     def __init__(self, run: RunFolder, prompts: list[Prompt], clock: Clock, say: Callable[[str], None]) -> None:
         self._run, self._clock, self._say = run, clock, say
-        self._settings = run.settings.with_judge(run.settings.eval_judge, run.settings.eval_judge_model)
-        self._rules = _rules(run, prompts)
+        self._settings = run.settings.for_evaluation
+        self._rules = _rules(run, prompts, say)
 
     @functools.cached_property
     def _judge(self) -> Judge | str:
@@ -98,13 +98,19 @@ class Grader:
         return found
 
 
-def _rules(run: RunFolder, prompts: list[Prompt]) -> Rules:
-    """The rules in force, unless they are gone or lack a `check` that the last step was trained with: then its."""
+def _rules(run: RunFolder, prompts: list[Prompt], say: Callable[[str], None]) -> Rules:
+    """The rules in force, or else those that trained the last step: if they are broken, gone or lack its `check`."""
     last = run.reward_versions / "".join(row["reward_version"] for row in run.metrics()[-1:])
-    is_kept = (last / "reward.py").exists() and not run.settings.reward_url
-    if is_kept and not run.settings.reward_folder.exists():
-        return Rules(read_sources(last))
-    rules = LiveRules(run.settings.reward_folder, prompts=prompts).current()[0]
-    if is_kept and not rules.has_check and (trained_with := Rules(read_sources(last))).has_check:
+    trained_with = Rules(read_sources(last)) if (last / "reward.py").exists() and not run.settings.reward_url else None
+    try:
+        rules = LiveRules(run.settings.reward_folder, prompts=prompts).current()[0]
+    except UserError as error:
+        if not trained_with:
+            raise
+        say(f"{error}. The rules that trained the run, version {trained_with.version}, grade it.")
         return trained_with
+    if trained_with and trained_with.has_check and not rules.has_check:
+        return trained_with
+    if trained_with and rules.version != trained_with.version:
+        say(f"Grading with version {rules.version} of the rules. Training ended with {trained_with.version}.")
     return rules

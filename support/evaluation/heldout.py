@@ -1,5 +1,6 @@
 """Compare the base and the trained model on the same held-out prompts."""
 
+import itertools
 import json
 import math
 from collections import Counter
@@ -113,10 +114,22 @@ def evaluate(run: RunFolder, step: int, items: Sequence[Item]) -> dict[str, Any]
         for item in items
     )
     with writing_to(run.path):
+        _keep_earlier(run, evaluation)
         write_whole(run.path / "completions.jsonl", "".join(line + "\n" for line in lines))
         write_whole(run.path / "evaluation.json", json.dumps(evaluation, indent=1))
         refresh_cards(run, evaluation)
     return evaluation
+
+
+def _keep_earlier(run: RunFolder, evaluation: dict[str, Any]) -> None:
+    """Put the run's evaluation aside, and say so, if this one grades the same step otherwise."""
+    stored = run.path / "evaluation.json"
+    earlier = json.loads(stored.read_bytes()) if stored.exists() else {}
+    if earlier.get("step") == evaluation["step"] and earlier["metrics"] != evaluation["metrics"]:
+        names = (run.path / "earlier_evaluations" / f"{number}.json" for number in itertools.count(1))
+        aside = next(name for name in names if not name.exists())
+        write_whole(aside, stored.read_text(encoding="utf-8"))
+        print(f"Step {evaluation['step']} had been evaluated with other results. They are kept in {aside}.")
 
 
 def summarise(run: RunFolder, step: int, items: Sequence[Item], asked: int) -> dict[str, Any]:
@@ -137,7 +150,7 @@ def summarise(run: RunFolder, step: int, items: Sequence[Item], asked: int) -> d
     settings, metrics = run.settings, _compare(rows)
     solutions = (step + settings.warm_start_steps) * settings.samples_per_step
     gain = 100 * (metrics["correct"]["trained"] - metrics["correct"]["base"]) if "correct" in metrics else None
-    judge = settings.with_judge(settings.eval_judge, settings.eval_judge_model)
+    judge = settings.for_evaluation
     return {
         "format_version": FORMAT_VERSION,
         "step": step,

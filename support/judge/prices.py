@@ -25,6 +25,7 @@ def prices_for(model: str, settings: JudgeSettings, self_hosted: bool = False) -
     if per_input is None or per_output is None:
         raise UserError(
             f"The price of {model!r} is not known, so the spending cap could not hold. Check judge_model, or set "
-            "judge_input_price and judge_output_price, in dollars for a million tokens (0 if it is free)."
+            "judge_input_price and judge_output_price, in dollars for a million tokens (0 if it is free). "
+            "For the evaluation's own judge, these names start with eval_."
         )
     return per_input, per_output

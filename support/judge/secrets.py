@@ -4,21 +4,20 @@ import base64
 import json
 import re
 from collections.abc import Iterable
-from typing import TypeVar
 from urllib.parse import quote, quote_plus, unquote, unquote_plus
 
 import httpx2
 
 from support.errors import UserError
 from support.redaction import revealed, secrets_in
-from support.settings import JudgeSettings
-
-S = TypeVar("S", bound=JudgeSettings)
+from support.settings import JudgeSettings, Settings
 
 
-def with_secrets(settings: S) -> S:
+def with_secrets(settings: Settings) -> Settings:
     """The settings with the hidden values that their judge needs put back. Raises UserError if one is not at hand."""
-    whole = {"judge_url": _parsable(revealed("judge_url", settings.judge_url))}
+    # The evaluation's judge finds its own address under `judge_url`.
+    name = "eval_judge_url" if settings.judge_url == settings.eval_judge_url != "" else "judge_url"
+    whole = {"judge_url": _parsable(revealed(name, settings.judge_url))}
     if settings.judge == "openai":
         whole["judge_extra_body"] = revealed("judge_extra_body", settings.judge_extra_body)
     return settings.model_copy(update=whole)

@@ -17,6 +17,12 @@ from support.model.network import Arrays, Network, Weights
 from support.model.spec import read_spec
 from support.settings import Settings
 
+POLICY_SETTINGS = (
+    *("model", "dtype", "lora_rank", "lora_alpha", "lora_layers"),
+    *("template", "system_prompt", "tags", "worked_example"),
+)
+"""Those that decide what a loaded policy computes, and what it is shown."""
+
 
 @dataclass(frozen=True)
 class Policy:
@@ -26,7 +32,12 @@ class Policy:
     weights: Weights
     chat: Chat
     folder: Path
-    decodes_merged: bool
+    settings: Settings
+    """Those that it was loaded under."""
+
+    @property
+    def decodes_merged(self) -> bool:
+        return self.settings.decodes_merged
 
 
 def policy_network(config: dict, mesh: AnyMesh, settings: Settings) -> Network:
@@ -47,7 +58,7 @@ def load_policy(settings: Settings) -> Policy:
     mesh = policy_mesh(settings)
     folder = model_folder(settings.model)
     network = policy_network(read_config(folder), mesh, settings)
-    return Policy(network, load_weights(network, folder), Chat.for_policy(settings), folder, settings.decodes_merged)
+    return Policy(network, load_weights(network, folder), Chat.for_policy(settings), folder, settings)
 
 
 def load_weights(network: Network, folder: Path) -> Weights:

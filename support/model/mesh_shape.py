@@ -16,7 +16,7 @@ def check_models(settings: Settings) -> tuple[Spec | None, list[str]]:
 
     Local judges are checked too. The spec is None while the policy's config.json cannot be had.
     """
-    judges = (settings, settings.with_judge(settings.eval_judge, settings.eval_judge_model))
+    judges = (settings, settings.for_evaluation)
     local = [each.judge_model or each.local_judge_model for each in judges if each.judge == "local"]
     specs, unchecked = {}, []
     for name in dict.fromkeys([settings.model, *local]):

@@ -86,12 +86,12 @@ def _rewards(
     columns = {name: values for name, values in given.items() if _is_column(name, values, len(completions))}
     rows = [{name: values[index] for name, values in columns.items()} for index in range(len(completions))]
     pairs = zip(reader.read(rows, prompts), completions, strict=True)
-    groups = [
-        Group.of(prompt, [completion for _, completion in run])
-        for prompt, run in itertools.groupby(pairs, lambda pair: pair[0])
-    ]
+    runs = [(prompt, [each for _, each in run]) for prompt, run in itertools.groupby(pairs, lambda pair: pair[0])]
+    parts = [Group.split(prompt, own) for prompt, own in runs]
+    results = iter(score_groups(scorer, [group for groups in parts for group in groups]))
     rewards = []
-    for group, result in zip(groups, score_groups(scorer, groups), strict=True):
+    for (_, own), groups in zip(runs, parts, strict=True):
+        found = [score.reward for result in itertools.islice(results, len(groups)) for score in result.scores]
         # Neither trainer can leave a group out. Equal rewards are the one way to give it no advantage.
-        rewards += [0.0] * len(group.completions) if result.dropped else [score.reward for score in result.scores]
+        rewards += found if len(found) == len(own) else [0.0] * len(own)
     return rewards

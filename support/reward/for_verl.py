@@ -26,7 +26,7 @@ def compute_score(
     ground_truth: Any,
     extra_info: Mapping[str, Any] | None = None,
     *,
-    profile: str = "laptop",
+    profile: str = "",
     settings: Mapping[str, Any] | None = None,
     columns: Mapping[str, str] | None = None,
     opens_reasoning: bool = False,
@@ -67,7 +67,9 @@ def _from_omegaconf(value: Any) -> Any:
 
 @functools.cache
 def _scorer(profile: str, settings_json: str) -> Scorer:
-    return make_scorer(load_settings(profile, json.loads(settings_json)))
+    # Without a profile, the reward's own numbers hold: `laptop`'s are for a small model's few lines.
+    usual = {} if profile else {"reward_profile": ""}
+    return make_scorer(load_settings(profile or "laptop", usual | json.loads(settings_json)))
 
 
 @functools.cache

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from support.errors import StopRun
 from support.facts.layout import read_layout
-from support.records import MAX_GROUP_SIZE, TAGS, Completion, Group, Prompt
+from support.records import TAGS, Completion, Group, Prompt
 from support.reward import examples
 from support.reward.degradations import DEGRADATIONS, Solution, from_reference, slips
 from support.reward.scoring import LocalScorer, Scorer
@@ -75,10 +75,7 @@ def rewards(scorer: Scorer, prompt: Prompt, texts: list[str]) -> list[float | No
                 return None
 
         return list(map(reward, texts))
-    groups = [
-        Group.of(prompt, [Completion(text=text, tags=TAGS) for text in some])
-        for some in itertools.batched(texts, MAX_GROUP_SIZE)
-    ]
+    groups = Group.split(prompt, [Completion(text=text, tags=TAGS) for text in texts])
     try:
         results = scorer.score(groups, use_judge=False)
     except StopRun:  # Training meets the same fault, and says what to do about it.

@@ -1,10 +1,10 @@
 """Try a version of the rules on probe groups, in a process of its own, so that it can hang or exit safely."""
 
 import ast
-import contextlib
 import difflib
 import itertools
 import json
+import os
 import subprocess
 import sys
 import traceback
@@ -56,6 +56,7 @@ def find_fault(sources: Sources, profiles: set[str], prompts: Sequence[Prompt]) 
             input=json.dumps([sources, sorted(profiles), rows]),
             capture_output=True,
             text=True,
+            errors="replace",
             timeout=TIME_LIMIT_SECONDS,
             check=False,
         )
@@ -138,10 +139,11 @@ def describe(error: BaseException) -> str:
 
 
 if __name__ == "__main__":
-    found = None
-    with contextlib.redirect_stdout(sys.stderr):
-        try:
-            _probe(*json.load(sys.stdin))
-        except BaseException as error:
-            found = Fault(describe(error), _WatchedPrompt.was_read)
-    print(json.dumps(found))
+    # The rules may print, and so may a program that they start.
+    reply, found = os.fdopen(os.dup(1), "w"), None
+    os.dup2(2, 1)
+    try:
+        _probe(*json.load(sys.stdin))
+    except BaseException as error:
+        found = Fault(describe(error), _WatchedPrompt.was_read)
+    print(json.dumps(found), file=reply, flush=True)

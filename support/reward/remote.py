@@ -18,6 +18,7 @@ from support.reward.rules import FILES, version_of
 from support.reward.scoring import Health
 from support.reward.versions import archive_version
 from support.run.clock import Clock
+from support.settings import Settings
 
 TOKEN_VARIABLE = "REWARD_TOKEN"
 MAX_BODY_BYTES = 4 << 20
@@ -37,6 +38,7 @@ def read_token() -> str:
 
 class RemoteScorer:
     judge: Judge | None = None
+    settings: Settings | None = None
 
     def __init__(
         self,

@@ -14,6 +14,10 @@ from support.reward.ratings import rate
 from support.reward.rules import Rules
 from support.reward.verdicts import read_group
 from support.reward.versions import LiveRules
+from support.settings import Settings
+
+SCORER_SETTINGS = ("judge", "judge_model", "reward_dir", "reward_profile", "reward_url", "credit", "tags")
+"""Those that decide what a scorer gives."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,8 @@ class Scorer(Protocol):
     judge: Judge | None
     tags: tuple[str, ...]
     """The blocks' names, for a completion that does not say."""
+    settings: Settings | None
+    """Those that it was built from, if any."""
 
     def score(self, groups: Sequence[Group], use_judge: bool = True) -> list[Result]: ...
 
@@ -46,6 +52,7 @@ class LocalScorer:
     profile: str = ""
     judge_labels_steps: bool = False
     tags: tuple[str, ...] = TAGS
+    settings: Settings | None = None
 
     @property
     def rubric(self) -> Rubric:

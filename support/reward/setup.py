@@ -42,6 +42,7 @@ def local_scorer(
         settings.reward_profile,
         settings.credit == "thought",
         settings.tags,
+        settings,
     )
 
 
@@ -54,9 +55,10 @@ def make_scorer(
 ) -> Scorer:
     """The client of the service at `reward_url` if that is set, and otherwise a local scorer."""
     if settings.reward_url:
-        return RemoteScorer(
-            settings.reward_url, settings.reward_profile, settings.credit == "thought", archive, clock, settings.tags
-        )
+        label_steps = settings.credit == "thought"
+        remote = RemoteScorer(settings.reward_url, settings.reward_profile, label_steps, archive, clock, settings.tags)
+        remote.settings = settings
+        return remote
     return local_scorer(settings, cache_file, archive, clock, prompts)
 
 
@@ -95,7 +97,7 @@ def check_eval_judge(
     Returns a warning if the run can go on but its win rate will be unscored. Raises UserError if a judge that was
     chosen for the evaluation does not work.
     """
-    chosen = settings.with_judge(settings.eval_judge, settings.eval_judge_model)
+    chosen = settings.for_evaluation
     if chosen.judge == "none":
         count = sum(map(_is_open_ended, heldout))
         warning = f"{count} held-out prompts have no key, and the evaluation has no judge for their win rate"
@@ -106,8 +108,8 @@ def check_eval_judge(
     gc.collect()  # A local judge's weights must leave the devices before training needs the room.
     if not failure:
         return None
-    sentence = f"The evaluation's judge does not work ({failure.rstrip('.')}). Check eval_judge and eval_judge_model"
-    if settings.reward_url and settings.eval_judge == "same" and not settings.eval_judge_model:
+    sentence = f"The evaluation's judge does not work ({failure.rstrip('.')}). Check the settings named eval_judge"
+    if settings.reward_url and settings.eval_judge == "same" and chosen == settings:
         return f"{sentence}, or the win rate will be unscored."
     raise UserError(f"{sentence}, or set eval_judge to none.")
 
@@ -118,8 +120,10 @@ def _is_open_ended(prompt: Prompt) -> bool:
 
 def _try_eval_judge(settings: Settings, cache_file: Path | None, clock: Clock | None) -> str | None:
     """Why this judge cannot rate a pair, or None if it can. Nothing refers to the judge afterwards."""
-    # The shipped rubric will do to try a judge, and a run outlives a broken edit of its own.
-    rubric = Rubric(read_sources(shipped_folder() / "params/reward")["rubric.md"])
+    try:
+        rubric = Rubric(read_sources(settings.reward_folder)["rubric.md"])
+    except (OSError, UnicodeDecodeError):  # A run outlives a broken edit of its rules.
+        rubric = Rubric(read_sources(shipped_folder() / "params/reward")["rubric.md"])
     try:
         judge = make_judge(settings, cache_file, clock)
         return _try_judge(judge, rubric, 2) if judge else None

@@ -14,7 +14,8 @@ from support.run.replacing import discard, listed, readable, update
 # The manifest, which makes a folder a run, comes last.
 CONTENTS = (
     *("rollouts.jsonl", "metrics.jsonl", "validation.jsonl", "prompts", "reward_versions", "judge_cache.sqlite"),
-    *("checkpoints", "evaluation.json", "completions.jsonl", "report.html", "notebooks", "export", "manifest.json"),
+    *("checkpoints", "evaluation.json", "earlier_evaluations", "completions.jsonl", "report.html", "notebooks"),
+    *("export", "manifest.json"),
 )
 CLAIM = ".show-your-work"
 

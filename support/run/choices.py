@@ -49,11 +49,14 @@ def _sources(set_by: SetBy) -> dict[str, str]:
     return {name: source for source, values in set_by.items() for name in values}
 
 
-def choose(profile: str, given: Mapping[str, Any], source: str = COMMAND_LINE, size: bool = True) -> Choices:
+def choose(
+    profile: str, given: Mapping[str, Any], source: str = COMMAND_LINE, size: bool = True, adds: bool = False
+) -> Choices:
     """The settings in force once `source` has set `given`, in place of all that it set before. Nothing is written.
 
-    The command line runs every cell again, so it also forgets what they set. Without `size`,
-    a new run's prompts and tokenizer are left unread. Raises UserError for a model that is not supported.
+    The command line runs every cell again, so it also forgets what they set, unless it only
+    `adds` to what is set. Without `size`, a new run's prompts and tokenizer are left unread.
+    Raises UserError for a model that is not supported.
     """
     where = load_settings(profile, {name: given.get(name) for name in _FINDING_THE_RUN})
     others: SetBy = {}
@@ -62,8 +65,12 @@ def choose(profile: str, given: Mapping[str, Any], source: str = COMMAND_LINE, s
     # The folder's own record comes on top, if it has been opened and is about to go on from another.
     for manifest in (run and run.manifest, read_manifest(where.folder)):
         others |= manifest["set_by"] if manifest and manifest["settings"].get("profile") == profile else {}
+    set_last = {name for name, by in _sources(others).items() if by == source}
     before, sized, suited = (others.pop(each, {}) for each in (source, SIZED, SUITED))
-    others = {} if source == COMMAND_LINE else others
+    if adds:
+        given = {name: value for name, value in before.items() if name in set_last} | dict(given)
+    elif source == COMMAND_LINE:
+        others = {}
     values = {name: value for each in others.values() for name, value in each.items()}
     if run and run.saved_steps and "local" in (run.settings.judge, run.settings.eval_judge):
         # A run keeps its local judge if its profile has since stopped naming one.

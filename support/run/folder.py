@@ -118,6 +118,14 @@ class RunFolder:
             packages=_packages(),
         )
 
+    def require_current(self) -> None:
+        """Raise UserError if another notebook has changed the run's fixed settings since we opened it."""
+        if changed := self._differing(self.path, FIXED_SETTINGS):
+            raise UserError(
+                f"Another notebook has changed this run's settings ({', '.join(changed)}). "
+                "Run the cell that shows the settings in force again."
+            )
+
     def pin(self, name: str, fingerprint: str) -> None:
         """Record what the run is built on. Once it has a checkpoint, that may not change."""
         self.require_same(name, fingerprint)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 SECRETS = (
-    *("GEMINI_API_KEY", "JUDGE_API_KEY", "JUDGE_URL", "JUDGE_EXTRA_BODY", "REWARD_TOKEN"),
+    *("GEMINI_API_KEY", "JUDGE_API_KEY", "JUDGE_URL", "EVAL_JUDGE_URL", "JUDGE_EXTRA_BODY", "REWARD_TOKEN"),
     *("HF_TOKEN", "KAGGLE_API_TOKEN", "WANDB_API_KEY"),
 )
 # What runs the host's notebook. Colab's kernel cannot start under our IPython.

@@ -1,5 +1,6 @@
 """Execute the numbered notebooks with Papermill, one kernel after another."""
 
+import contextlib
 import os
 import shutil
 import signal
@@ -39,23 +40,26 @@ def copy_series(target: Path) -> None:
 
 def execute(notebook: Path, run: RunFolder, overrides: Mapping[str, Any]) -> None:
     """Run one notebook on this run, and keep the executed copy there. Its failure is raised as a sentence."""
-    executed, handler, interrupts = run.path / "notebooks" / notebook.name, signal.getsignal(signal.SIGINT), []
+    executed, interrupts = run.path / "notebooks" / notebook.name, []
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
 
     class Kernel(AsyncKernelManager):
-        """Ctrl-C goes to the kernel, so that training can save. Papermill would shut it down at once."""
+        """Ctrl-C and SIGTERM go to the kernel, so that training can save. Papermill would shut it down at once."""
 
         async def start_kernel(self, **options: Any) -> None:  # type: ignore[override]
             await super().start_kernel(**options, stderr=errors)
-            signal.signal(signal.SIGINT, self._pass_on)
+            for number in handlers:
+                signal.signal(number, self._pass_on)
 
         async def _async_interrupt_kernel(self) -> None:
             """Do nothing. Shutting down calls this, and an idle kernel would log it as an error."""
 
         def _pass_on(self, number: int, _: Any) -> None:
             interrupts.append(number)
-            signal.signal(number, handler)  # A second one is not kept waiting.
+            signal.signal(signal.SIGINT, handlers[signal.SIGINT])  # A second Ctrl-C is not kept waiting.
             if pid := getattr(self.provisioner, "pid", None):
-                os.kill(pid, number)
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, number)
 
     os.environ["JUPYTER_PREFER_ENV_PATH"] = "1"  # This environment's kernel, not the host's.
     executed.parent.mkdir(exist_ok=True)
@@ -80,12 +84,14 @@ def execute(notebook: Path, run: RunFolder, overrides: Mapping[str, Any]) -> Non
             ) from None
     except DeadKernelError:
         saved = f"step {run.saved_steps[-1]}" if run.saved_steps else "the start"
-        raise UserError(
-            f"The kernel of {notebook.name} was killed, most often a sign that memory ran out: "
-            f"the same command goes on from {saved}."
-        ) from None
+        if not interrupts:
+            raise UserError(
+                f"The kernel of {notebook.name} was killed, most often a sign that memory ran out: "
+                f"the same command goes on from {saved}."
+            ) from None
     finally:
-        signal.signal(signal.SIGINT, handler)
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
     if interrupts:
         raise Interrupted(f"Interrupted in {notebook.name}. The same command goes on.")
 
@@ -93,7 +99,7 @@ def execute(notebook: Path, run: RunFolder, overrides: Mapping[str, Any]) -> Non
 def run_series(profile: str, overrides: Mapping[str, Any], only: Collection[int] = SERIES) -> None:
     """Execute the notebooks in `only`. If a fault ends training early, the rest are run before it is raised."""
     os.environ.setdefault(STARTED_AT, str(time.time()))
-    choices = choose(profile, overrides)
+    choices = choose(profile, overrides, adds=set(only) != set(SERIES))
     settings = choices.settings
     if choices.kept:
         values = ", ".join(f"{name}={getattr(settings, name)}" for name in choices.kept)

@@ -1,8 +1,10 @@
 """The training loop: sample, score, credit, update. `Trainer.loop` is all of it; the rest starts and records."""
 
 import contextlib
+import signal
+import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -24,7 +26,7 @@ from support.training import preflight
 from support.training.batches import StreamedBatch, scored_batches
 from support.training.ending import Ending, nothing_new, planned_ending
 from support.training.first_checkpoint import first_checkpoint
-from support.training.functions import note_state, pin_functions
+from support.training.functions import record_functions
 from support.training.learner import Learner
 from support.training.metrics import summarise, tied_judge
 from support.training.prompts import ensure_criteria, ensure_prompts
@@ -37,6 +39,24 @@ Metrics = dict[str, Any]
 MAX_NON_FINITE, NON_FINITE_WINDOW = 5, 20
 LAST_LOOK_LEAVES = 0.8
 """The share of `reserve_minutes` that the look at the last step leaves for evaluation."""
+
+
+@contextlib.contextmanager
+def _terminating_interrupts() -> Iterator[None]:
+    """Have SIGTERM, which hosts and schedulers send, act as Ctrl-C does. A second one must not stop the save."""
+
+    def interrupt(*_: Any) -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        raise KeyboardInterrupt
+
+    if threading.current_thread() is not threading.main_thread():  # Only that one can handle a signal.
+        yield
+        return
+    usual = signal.signal(signal.SIGTERM, interrupt)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, usual)
 
 
 class Trainer:
@@ -54,6 +74,7 @@ class Trainer:
         loss_fn: grpo.LossFn = grpo.grpo_loss,
     ) -> None:
         """Train `policy` in `run`. `clock` must be the scorer's too, since its deadline ends a wait for the judge."""
+        preflight.check_built_for(run, policy, scorer)
         self.run, self.settings, self.policy, self.scorer, self.clock = run, run.settings, policy, scorer, clock
         self.advantage_fn, self.loss_fn = advantage_fn, loss_fn
         self.learner = Learner(policy, self.settings)
@@ -78,18 +99,18 @@ class Trainer:
         """Go on from the last whole checkpoint, if there is one, and end with another.
 
         `warn` is told of each look at the validation prompts, and of whatever goes wrong without ending the run.
-        An interrupt saves the last whole step, and is then raised again as `Interrupted`.
+        An interrupt or SIGTERM saves the last whole step, and is then raised again as `Interrupted`.
         """
         run, self._say = self.run, warn
-        with writing_to(run.path), exclusively(run.path, "training"), contextlib.ExitStack() as trackers:
+        with writing_to(run.path), exclusively(run.path, "training"), contextlib.ExitStack() as stack:
+            stack.enter_context(_terminating_interrupts())
             try:
                 resumed = self._start()
-                track = trackers.enter_context(tracking(run, warn))
+                track = stack.enter_context(tracking(run, warn))
             except KeyboardInterrupt:
                 raise Interrupted("Interrupted before any new step, so there was nothing to save.") from None
             ending = self._session(on_step, track)
             self._save()
-            note_state(run, advantage_fn=self.advantage_fn, loss_fn=self.loss_fn)
             trained = ending.steps > self._first_step
             used = run.manifest.get("sessions_used", 0) + (trained and ending.reason == "time")
             run.note(ending=asdict(ending), schedule=self.schedule.plan._asdict(), sessions_used=used)
@@ -120,11 +141,13 @@ class Trainer:
         run, say = self.run, self._say
         self.clock.keep_back(self.settings, 1.0)
         run.pin("model", fingerprint(self.policy.folder))
-        pin_functions(run, advantage_fn=self.advantage_fn, loss_fn=self.loss_fn)
+        record_functions(run, say, advantage_fn=self.advantage_fn, loss_fn=self.loss_fn)
         if resumed := bool(run.saved_steps):
             self.checkpoint = checkpoints.restore(run, self.policy.network, self.learner.shapes, say)
         self._first_step = self.progress.step if resumed else 0
         run.write_looks([look for look in run.looks() if look.step <= self._first_step])
+        if resumed and not run.manifest.get("ending"):  # That session was killed, and its time is gone too.
+            run.note(sessions_used=run.manifest.get("sessions_used", 0) + 1, ending={"reason": "killed"})
         self.schedule = Schedule(run, self._first_step, self.clock, self.scorer.judge)
         if has_steps := self._first_step < self.total_steps:
             preflight.check_services(run, self.scorer, self.prompts, self.clock, say)

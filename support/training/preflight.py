@@ -8,11 +8,11 @@ import jax
 import numpy as np
 
 from support.errors import UserError
-from support.model.loading import Policy
+from support.model.loading import POLICY_SETTINGS, Policy
 from support.model.sampling import sample
 from support.records import Prompt
 from support.reward.incentives import paying_degradations
-from support.reward.scoring import Scorer
+from support.reward.scoring import SCORER_SETTINGS, Scorer
 from support.reward.setup import check_eval_judge, check_scorer
 from support.run.checkpoints import Checkpoint
 from support.run.clock import Clock
@@ -26,6 +26,15 @@ KAGGLE_OUTPUT_BYTES = 20 * 10**9
 KAGGLE_OUTPUT_FILES = 500
 FILES_A_CHECKPOINT = 40
 LOG_BYTES_A_TOKEN = 8
+
+
+def check_built_for(run: RunFolder, policy: Policy, scorer: Scorer) -> None:
+    """Raise UserError unless the policy and the scorer were built under the settings that the run records."""
+    run.require_current()
+    parts = [("policy", policy.settings, POLICY_SETTINGS), ("scorer", scorer.settings, SCORER_SETTINGS)]
+    for part, settings, names in parts:
+        if settings and (changed := [name for name in run.settings.differences(settings) if name in names]):
+            raise UserError(f"The {part} was built under other settings ({', '.join(changed)}). Build it again.")
 
 
 def check_services(

@@ -2,13 +2,10 @@
 
 import hashlib
 from collections import Counter
-from dataclasses import asdict, replace
-from typing import Any
+from dataclasses import asdict
 
 from support.data import gym
 from support.data.mix import LeftOut, Mix, build_mix
-from support.data.problems import last_operation
-from support.errors import UserError
 from support.judge.client import make_judge
 from support.judge.criteria import with_criteria
 from support.model.chat import Chat
@@ -16,9 +13,6 @@ from support.records import Prompt
 from support.run.folder import RunFolder
 from support.run.storage import write_whole
 from support.settings import DataSettings
-
-READER_VERSION = 2
-"""Raised whenever the same file may give other prompts than it did."""
 
 
 def _recipe(run: RunFolder) -> dict:
@@ -30,48 +24,27 @@ def _write(run: RunFolder, split: str, prompts: list[Prompt]) -> None:
     write_whole(run.path / "prompts" / f"{split}.jsonl", "".join(lines))
 
 
-def _stored(run: RunFolder) -> dict[str, Any]:
-    return {split: run.prompts(split) for split in Mix().splits}
-
-
-def _from_outside(mix: Mix) -> list[list[str]]:
-    """The prompts of each split that were not generated, without criteria, which the judge may have added since."""
-    return [
-        sorted(each.model_dump_json(exclude={"criteria"}) for each in prompts if not last_operation(each))
-        for prompts in mix.splits.values()
-    ]
-
-
-def save_mix(run: RunFolder, mix: Mix) -> Mix:
-    """Store the mix, and return the one in force: a run that has started keeps its stored prompts.
-
-    Its files and data sets must still give those. The generator need not, as a release may change it.
-    """
-    if run.has_started:
-        stored = replace(mix, **_stored(run))
-        if _from_outside(stored) != _from_outside(mix):
-            raise UserError(
-                f"The data is not what the run in {run.path} was started with, though the settings are. "
-                "Restore its files, or choose a new run folder."
-            )
-        return stored
+def save_mix(run: RunFolder, mix: Mix) -> None:
+    """Store the mix as the prompts of a run that has not started."""
+    run.require_current()
     content = "\n".join(prompt.model_dump_json(exclude_none=True) for prompt in mix.train + mix.heldout)
     run.note(data_fingerprint=hashlib.sha256(content.encode()).hexdigest()[:16])
     for split, prompts in mix.splits.items():
         _write(run, split, prompts)
     left_out = [asdict(item) | {"count": count} for item, count in Counter(mix.left_out).items()]
-    data = {"recipe": _recipe(run), "reader": READER_VERSION, "licences": mix.licences, "notes": mix.notes}
+    data = {"recipe": _recipe(run), "licences": mix.licences, "notes": mix.notes}
     run.note(data=data | {"left_out": left_out, "has_criteria": False})
-    return mix
 
 
 def choose_prompts(run: RunFolder, chat: Chat) -> Mix:
-    """Build and store the run's mix. A run that began with another reader of files just has its stored one."""
-    data = run.manifest.get("data", {})
-    if run.has_started and data.get("reader") != READER_VERSION:
-        left_out = [LeftOut(e["source"], e["reason"], e["where"]) for e in data["left_out"] for _ in range(e["count"])]
-        return Mix(**_stored(run), left_out=left_out, licences=data["licences"])
-    return save_mix(run, build_mix(run.settings, lambda prompt: len(chat.ask(prompt))))
+    """Build and store the run's mix. A run that has started keeps its own, whatever has become of its sources."""
+    if not run.has_started:
+        mix = build_mix(run.settings, lambda prompt: len(chat.ask(prompt)))
+        save_mix(run, mix)
+        return mix
+    data, splits = run.manifest["data"], {split: run.prompts(split) for split in Mix().splits}
+    left_out = [LeftOut(e["source"], e["reason"], e["where"]) for e in data["left_out"] for _ in range(e["count"])]
+    return Mix(**splits, left_out=left_out, licences=data["licences"], notes=data.get("notes", []))
 
 
 def ensure_prompts(run: RunFolder) -> tuple[list[Prompt], list[Prompt]]:

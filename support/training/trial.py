@@ -53,7 +53,7 @@ def try_a_batch(run: RunFolder, prompts: list[Prompt]) -> list[str]:
     def listen(event: str, duration_secs: float, **_: object) -> None:
         compiling.extend([duration_secs] * event.endswith(("backend_compile_duration", "mlir_module_duration")))
 
-    scorer = make_scorer(settings.with_judge("none"), None, run.reward_versions, prompts=prompts)
+    scorer = make_scorer(settings.model_copy(update={"judge": "none"}), None, run.reward_versions, prompts=prompts)
     if settings.judge == "none":
         check_scorer(scorer, prompts)
     policy = load_policy(settings)

@@ -9,7 +9,7 @@ from tests.helpers import smoke
 
 def evaluated(folder, **settings):
     run = RunFolder.open(smoke(run_dir=folder, **settings))
-    mix = save_mix(run, build_mix(run.settings, lambda _: 1))
+    save_mix(run, mix := build_mix(run.settings, lambda _: 1))
     (run.checkpoints / "4").mkdir(parents=True)
     run.note(ending={"reason": "finished"})
     items = [heldout.Item(each, Completion(text="?"), Completion(text=each.answer)) for each in mix.heldout]

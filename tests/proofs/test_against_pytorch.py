@@ -1,5 +1,4 @@
 import json
-import os
 import shutil
 import subprocess
 from dataclasses import replace
@@ -29,7 +28,6 @@ def peer(*arguments):
         [python, ROOT / "tests/proofs/peer.py", *arguments],
         capture_output=True,
         text=True,
-        env=os.environ | {"PYTHONPATH": str(ROOT)},
     )
     assert done.returncode == 0, done.stderr[-3000:]
     return done.stdout
@@ -111,7 +109,12 @@ def families(tmp_path_factory):
         for key, each in ((f"{name} base", None), (name, adapters)):
             ours[key] = logits_of(policy.network, policy.weights, each, TOKENS)
         ours[f"{name} greedy"] = [
-            sample(replace(policy, decodes_merged=merge), adapters, PROMPTS, Plan(1, 32, NEW_TOKENS, (), tuple(PREFIX)))
+            sample(
+                replace(policy, settings=policy.settings.model_copy(update={"merge_for_decoding": merge})),
+                adapters,
+                PROMPTS,
+                Plan(1, 32, NEW_TOKENS, (), tuple(PREFIX)),
+            )
             for merge in (False, True)
         ]
     return ours, peer_logits(root, **jobs, judge={"model": model_folder("tiny-gemma3")})
@@ -145,10 +148,3 @@ def test_a_real_tokenizer_gives_the_templates_tokens_and_exact_spans():
     assert chat.ask("<|im_end|>").count(2) == chat.ask("plain").count(2)
     decoded, spans = chat.decode(chat.encode(text))
     assert decoded == text == "".join(text[start:end] for start, end in dict.fromkeys(spans))
-
-
-def test_the_reward_drives_a_real_trl_step(tmp_path):
-    output = peer("trl", model_folder("tiny-llama"), ROOT / "params/reward", tmp_path)
-    advantages = np.reshape(json.loads(output.splitlines()[-1]), (2, 4))
-    assert advantages.any()
-    np.testing.assert_allclose(advantages.sum(axis=1), 0, atol=1e-3)

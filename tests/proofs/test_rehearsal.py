@@ -110,11 +110,11 @@ def run_a_notebook_alone(python, folder, env, server, source):
     """Its first cell installs and asks for a restart. Then it runs, and refuses a stale cell."""
     text = (ROOT / "notebooks/03_judge_caching.ipynb").read_text()
     notebook = nbformat.reads(text.replace('install_from = \\"\\"', f'install_from = \\"{source}\\"'), 4)
-    notebook.cells += map(nbformat.v4.new_code_cell, ["profile = 'laptop'\nrun_dir = None", "run.path"])
+    notebook.cells += map(nbformat.v4.new_code_cell, ["syw.reset(globals())", "run.path"])
     folder.mkdir()
     nbformat.write(notebook, folder / "03.ipynb")
     arguments, calls = papermill(python, "03.ipynb", profile="smoke", judge="gemini"), len(server.requests)
-    for ending in ("Restart the session", "This cell was not run. The parameters have changed"):
+    for ending in ("Restart the session", "is not defined"):
         said = call(*arguments, cwd=folder, env=env).stderr[-3000:]
         assert ending in said, said
     assert len(server.requests) > calls

@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 
 import nbformat
 import pytest
@@ -170,6 +171,34 @@ def test_evaluation_keeps_the_check_that_trained_the_run_when_it_is_opened_under
     version = LiveRules(add(reward_dir, COUNTDOWN_CHECK), run.reward_versions).current()[0].version
     run.record([], {"step": 1, "total_steps": 1, "reward_version": version})
     assert evaluation(tmp_path, [(KEYED, "8", "3*5-7")])[0] == [0, 1, 0, 0]
+
+
+@pytest.mark.parametrize("damage", [lambda file: file.write_text("PENALTIES.apend(len)"), Path.unlink])
+def test_evaluation_outlives_a_broken_edit_as_training_does(tmp_path, reward_dir, capsys, damage):
+    run = RunFolder.open(smoke(run_dir=tmp_path / "run", reward_dir=reward_dir))
+    version = LiveRules(add(reward_dir, COUNTDOWN_CHECK), run.reward_versions).current()[0].version
+    run.record([], {"step": 1, "total_steps": 1, "reward_version": version})
+    damage(reward_dir / "reward.py")
+    assert evaluation(tmp_path, [(KEYED, "8", "3*5-7")], reward_dir=reward_dir)[0] == [0, 1, 0, 0]
+    assert f"The rules that trained the run, version {version}, grade it." in capsys.readouterr().out
+
+
+def test_grading_again_under_edited_rules_says_so_and_keeps_the_earlier_evaluation(tmp_path, reward_dir, capsys):
+    run = RunFolder.open(smoke(run_dir=tmp_path / "run", reward_dir=reward_dir))
+    version = LiveRules(reward_dir, run.reward_versions).current()[0].version
+    run.record([], {"step": 1, "total_steps": 1, "reward_version": version})
+    first = [evaluation(tmp_path, [(KEYED, "8", "3*5-7")], reward_dir=reward_dir)[1] for _ in range(2)][-1]
+    assert capsys.readouterr().out == ""
+    evaluation(tmp_path, [(KEYED, "8", "3*5-7")], reward_dir=add(reward_dir, COUNTDOWN_CHECK))
+    assert re.search(rf"Training ended with {version}.*\n.*are kept in", capsys.readouterr().out)
+    assert [json.loads(file.read_text()) for file in (run.path / "earlier_evaluations").iterdir()] == [first]
+
+
+def test_rules_may_start_a_program_that_prints(reward_dir, tmp_path):
+    add(reward_dir, "import os\nos.system('echo loaded')\nPENALTIES.append(lambda *_: os.write(1, b'x') * 0)")
+    (tmp_path / "groups.jsonl").write_text(examples.VERIFIABLE.model_dump_json())
+    done = command("score", tmp_path / "groups.jsonl", "--reward", reward_dir)
+    assert (json.loads(done.stdout)["scores"][0]["reward"], "loaded" in done.stderr) == (1, True)
 
 
 VAGUE = Prompt(prompt="Solve the tower.", answer="x + 1"), "9^{9^{9^{9}}} + x"

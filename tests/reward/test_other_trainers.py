@@ -59,6 +59,16 @@ def test_a_key_is_found_as_in_a_file(scorer, wanted, row):
     ]
 
 
+def test_a_prompt_may_have_more_completions_than_a_group_holds(scorer, wanted):
+    assert by_trl(scorer, MESSAGES, [RIGHT, WRONG] * 70, answer="18") == wanted * 70
+
+
+def test_verl_takes_the_rewards_own_numbers_unless_it_names_a_profile(scorer):
+    padded = f"{examples.FILLER} {RIGHT}"
+    plain, short = (for_verl.compute_score("", padded, "18", {"question": QUESTION}, profile=p) for p in ("", "laptop"))
+    assert [plain["score"]] == by_trl(scorer, MESSAGES, [padded], answer="18") > [short["score"]]
+
+
 def test_a_row_that_nothing_can_score_raises(scorer, wanted):
     with pytest.raises(UserError, match=r"no key.*no `check`.*no judge"):
         by_trl(scorer, QUESTION, answer=None)

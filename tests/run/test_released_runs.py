@@ -2,15 +2,17 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 
 from support.data.mix import build_mix
 from support.errors import UserError
+from support.model.chat import Chat
 from support.run.choices import choose
 from support.run.folder import RunFolder
 from support.settings import FIXED_SETTINGS, load_settings
-from support.training.prompts import choose_prompts, save_mix
+from support.training.prompts import choose_prompts
 from tests.helpers import ROOT, smoke
 
 RELEASED = json.loads((ROOT / "tests/released/run/manifest.json").read_text())
@@ -54,7 +56,7 @@ def test_the_same_command_resumes_it_with_its_own_settings_and_prompts(folder, t
     assert run.settings.adam_beta1 == 0.9 != load_settings("laptop").adam_beta1
     assert run.settings.warm_start_steps == 10 != load_settings("laptop").warm_start_steps
     mix = build_mix(run.settings, lambda _: 1)
-    assert mix.train != save_mix(run, mix).train == run.prompts("train") == prompts
+    assert mix.train != choose_prompts(run, chat=None).train == run.prompts("train") == prompts
     assert (run.manifest["format_version"], run.manifest["retired_settings"]) == (3, RETIRED)
 
 
@@ -70,11 +72,6 @@ def test_a_notebook_opens_it_with_its_own_settings(folder):
     choices = choose("laptop", {"run_dir": str(folder), "steps": None}, "notebook 06")
     assert fixed(choices.open().settings.model_dump(mode="json")) == fixed(RELEASED["settings"])
     assert (choices.sources["steps"], choices.sources["prompt_count"]) == ("the run's start", "the command line")
-
-
-def test_its_prompts_are_not_read_again_by_a_later_reader(folder):
-    run = reopen(run_dir=folder, **AS_TYPED)
-    assert choose_prompts(run, chat=None).train == run.prompts("train")
 
 
 def test_asking_for_a_change_is_still_refused(folder):
@@ -108,13 +105,24 @@ def test_an_edit_to_your_own_profile_is_refused_not_passed_over(tmp_path):
         reopen(str(mine), run_dir=tmp_path / "run")
 
 
-def test_a_changed_prompts_file_is_refused(tmp_path):
+@pytest.mark.parametrize("change", [lambda file: file.write_text("question,answer\nNew?,1"), Path.unlink])
+def test_a_started_run_keeps_its_prompts_whatever_becomes_of_their_file(tmp_path, change):
     file = tmp_path / "mine.csv"
     file.write_text("question,answer\n" + "".join(f"What is {n} + 1?,{n + 1}\n" for n in range(5)))
-    run = RunFolder.open(smoke(run_dir=tmp_path / "run", prompts_file=file, mix_in=4))
-    first = save_mix(run, build_mix(run.settings, lambda _: 1))
+    options = {"run_dir": tmp_path / "run", "prompts_file": file, "mix_in": 4}
+    run = reopen("smoke", **options)
+    first = choose_prompts(run, Chat.for_policy(run.settings))
     started(run.path)
-    assert save_mix(run, build_mix(run.settings, lambda _: 1)) == first
-    file.write_text(file.read_text().replace(",3\n", ",4\n"))
-    with pytest.raises(UserError, match="The data is not"):
-        save_mix(run, build_mix(run.settings, lambda _: 1))
+    change(file)
+    assert choose_prompts(reopen("smoke", **options), chat=None).splits == first.splits
+
+
+def test_a_part_of_the_series_adds_to_what_the_command_line_has_set(tmp_path):
+    def opened(source="the command line", adds=True, **given):
+        return choose("smoke", {"run_dir": str(tmp_path), **given}, source, adds=adds).open().settings
+
+    opened(prompt_count=8, beta=0.1)
+    opened("notebook 05", adds=False, beta=0.2)
+    later = opened(steps=400)
+    assert (later.prompt_count, later.beta, later.steps) == (8, 0.2, 400)
+    assert opened(adds=False) == smoke(run_dir=tmp_path)

@@ -9,8 +9,12 @@ import pytest
 from support import grpo
 from support.errors import UserError
 from support.model.loading import fresh_adapters
+from support.reward.setup import local_scorer
+from support.run.clock import Clock
+from support.run.folder import RunFolder
 from support.training.functions import describe
-from tests.helpers import same, trainer_for
+from support.training.loop import Trainer
+from tests.helpers import same, smoke, trainer_for
 
 
 def reinforce(logprobs, tokens, settings, scale=1.0):
@@ -33,12 +37,8 @@ def test_metrics_the_manifest_and_resuming_follow_the_functions(policy, tmp_path
     own = {"advantage_fn": first_group_only, "loss_fn": reinforce}
     with pytest.raises(KeyboardInterrupt):
         trainer_for(policy, tmp_path / "run", functions=own).train(interrupt_at_2)
-    for functions, message in (
-        ({}, "advantage_fn first_group_only, and this is support.grpo.grpo_advantages"),
-        (own | {"loss_fn": functools.partial(reinforce, scale=2.0)}, "loss_fn reinforce, and that has been changed"),
-    ):
-        with pytest.raises(UserError, match=message):
-            trainer_for(policy, tmp_path / "run", functions=functions).train()
+    with pytest.raises(UserError, match=r"advantage_fn first_group_only, and this is support\.grpo\.grpo_advantages"):
+        trainer_for(policy, tmp_path / "run").train()
     resumed, unbroken = (trainer_for(policy, tmp_path / name, functions=own) for name in ("run", "unbroken"))
     resumed.train(), unbroken.train()
     assert same(resumed.state, unbroken.state)
@@ -72,12 +72,31 @@ def test_a_faulty_function_is_named_and_can_be_mended_in_the_same_folder(policy,
     assert trainer_for(policy, tmp_path, steps=6).train().reason == "finished"
 
 
-def test_a_function_that_keeps_a_history_resumes_in_the_same_process(policy, tmp_path):
-    history = []
-    own = {"advantage_fn": lambda batch: history.append(batch.rewards.mean()) or batch.rewards - np.mean(history)}
+def test_an_edited_function_resumes_and_the_run_says_so(policy, tmp_path):
+    def own(batch):
+        return batch.rewards
+
     with pytest.raises(KeyboardInterrupt):
-        trainer_for(policy, tmp_path, functions=own).train(interrupt_at_2)
-    assert (trainer_for(policy, tmp_path, functions=own).train().steps, len(history)) == (4, 4)
+        trainer_for(policy, tmp_path, functions={"advantage_fn": own}).train(interrupt_at_2)
+
+    def own(batch):
+        return batch.rewards  # With a comment.
+
+    trainer, said = trainer_for(policy, tmp_path, functions={"advantage_fn": own}), []
+    assert trainer.train(warn=said.append).steps == 4
+    assert sum("was edited after step 2" in line for line in said) == 1
+    manifest = trainer.run.manifest
+    (earlier,) = manifest["earlier_functions"]
+    sources = [each["advantage_fn"]["source"] for each in (earlier, manifest["functions"])]
+    assert (earlier["until_step"], ["comment" in source for source in sources]) == (2, [False, True])
+
+
+def test_a_policy_or_scorer_from_other_settings_is_refused(policy, tmp_path):
+    with pytest.raises(UserError, match=r"policy was built under other settings \(lora_alpha\)"):
+        trainer_for(policy, tmp_path / "policy", lora_alpha=99)
+    run = RunFolder.open(smoke(run_dir=tmp_path / "scorer"))
+    with pytest.raises(UserError, match=r"scorer was built under other settings \(reward_profile\)"):
+        Trainer(run, policy, local_scorer(smoke(reward_profile="short")), Clock())
 
 
 def test_a_loss_without_a_gradient_is_not_passed_off_as_training(policy, tmp_path):
@@ -88,44 +107,14 @@ def test_a_loss_without_a_gradient_is_not_passed_off_as_training(policy, tmp_pat
 
 
 class Scaled:
-    def __init__(self, scale):
-        self.scale, self.itself = scale, self
-
     def __call__(self, batch):
-        return self.scale * batch.rewards
+        return 2 * batch.rewards
 
 
-def typed_at_a_prompt(constant="2", helper="x", body="helper(batch) * SCALE", other="0"):
-    namespace = {}
-    exec(
-        f"SCALE = {constant}\nrewards = {other}\ndef helper(x): return {helper}\ndef own(batch): return {body}",
-        namespace,
-    )
-    return namespace["own"]
-
-
-def test_a_description_changes_with_whatever_changes_the_function():
-    def closing_over(scale):
-        return lambda batch: scale * batch.rewards
-
-    def variants():
-        yield from (grpo.grpo_loss, reinforce, functools.partial(reinforce, scale=3))
-        yield from (Scaled(1), Scaled(2), closing_over(1), closing_over(2), typed_at_a_prompt())
-        for change in (
-            {"constant": "3"},
-            {"constant": "(1, 2)"},
-            {"constant": "{1: [2]}"},
-            {"constant": "{1: [3]}"},
-            {"helper": "-x"},
-            {"body": "helper(batch) + SCALE"},
-        ):
-            yield typed_at_a_prompt(**change)
-
-    described = list(map(describe, variants()))
-    assert described == list(map(describe, variants()))
-    assert len(set(map(str, described))) == len(described)
-    assert describe(jax.jit(reinforce)) == describe(reinforce)
-    assert describe(typed_at_a_prompt(body="batch.rewards", other="1")) == describe(
-        typed_at_a_prompt(body="batch.rewards")
-    )
-    assert "my secret" not in str(describe(typed_at_a_prompt(constant="'my secret'")))
+def test_any_callable_is_described_by_its_name_and_source():
+    typed = {}
+    exec("def own(batch): return batch.rewards", typed)
+    assert describe(grpo.grpo_loss) == {"name": "support.grpo.grpo_loss"}
+    assert describe(jax.jit(reinforce)) == describe(functools.partial(reinforce, scale=3)) == describe(reinforce)
+    assert "2 * batch.rewards" in describe(Scaled())["source"]
+    assert describe(typed["own"]) == {"name": "own"}

@@ -4,7 +4,7 @@ import pytest
 
 from support.settings import load_settings
 from support.training.schedule import learning_rate
-from tests.helpers import SimulatedClock, smoke, trainer_for
+from tests.helpers import Crash, SimulatedClock, crash_at, smoke, trainer_for
 
 HOUR = 3600
 
@@ -49,6 +49,14 @@ def test_sessions_share_one_cosine(policy, tmp_path):
         assert trainer.train().steps == steps
     plans = [row["total_steps"] for row in trainer.run.metrics()]
     assert 15 <= min(plans) <= max(plans) <= 16
+
+
+def test_a_session_that_was_killed_is_not_counted_on(policy, tmp_path):
+    options = {"steps": 99, "time_limit_hours": 9, "sessions": 2, "checkpoint_every": 1}
+    with pytest.raises(Crash):
+        timed(policy, tmp_path, lambda _: HOUR, **options).train(crash_at(4))
+    trainer = timed(policy, tmp_path, lambda _: HOUR, **options)
+    assert trainer.train().steps == trainer.run.metrics()[-1]["total_steps"] == 12
 
 
 def test_a_slow_spell_shortens_the_plan_only_while_it_lasts(policy, tmp_path):
