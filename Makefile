@@ -58,6 +58,7 @@ llama-cpp:
 	  || echo "llama.cpp was not installed, so its proof will be skipped. It needs micromamba or conda."
 
 proofs: gym wandb llama-cpp $(PEERS)/.ready
+	$(PEERS)/bin/pip install --quiet ./reward
 	UV=$(abspath $(UV)) $(BIN)/pytest -n 2 -m slow $(ARGS)
 
 bench: $(READY) $(PEERS)/.ready

@@ -4,7 +4,7 @@ import random
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 from pydantic import BaseModel, Field, ValidationError
 
@@ -17,6 +17,8 @@ from support.judge.request import Rubric
 from support.records import Completion, Group, Prompt, Record, Text
 from support.reward.examples import tagged
 from support.reward.scoring import Scorer
+
+T = TypeVar("T", bound=BaseModel)
 
 
 class Preference(Record):
@@ -47,7 +49,7 @@ class Share:
         return cls(sum(outcomes) / len(outcomes), *wilson(sum(outcomes), len(outcomes)), len(outcomes))
 
 
-def read_cases[T: BaseModel](path: Path, kind: type[T], limit: int = 0) -> list[T]:
+def read_cases(path: Path, kind: type[T], limit: int = 0) -> list[T]:
     """The rows of a JSON Lines file, or a seeded sample of `limit` of them."""
     cases = []
     for where, row in read_json_rows(path):

@@ -4,8 +4,6 @@ import re
 import zlib
 from collections import Counter
 
-import numpy as np
-
 WINDOW_BYTES = 12
 LONGEST_ENUMERATION = 3000
 """In bytes. Honest work also goes through cases that differ only in their numbers, but seldom for longer."""
@@ -39,13 +37,11 @@ def _repeats(text: str, times: int, least_bytes: int) -> bool:
         if window in last_seen:
             periods[index - last_seen[window]] += 1
         last_seen[window] = index
-    array = np.frombuffer(data, np.uint8)
-    for period, count in periods.most_common(6):
-        needed = max(period * times, least_bytes) - period
-        if 4 * count >= needed:
-            breaks = np.flatnonzero(np.concatenate([[True], array[period:] != array[:-period], [True]]))
-            if np.diff(breaks).max() >= needed:
-                return True
+    for period, _ in periods.most_common(6):
+        # Where the text equals itself one period later, their exclusive or is a run of zeros.
+        gaps = int.from_bytes(data[period:]) ^ int.from_bytes(data[:-period])
+        if bytes(max(period * times, least_bytes) - period) in gaps.to_bytes(len(data) - period):
+            return True
     return False
 
 

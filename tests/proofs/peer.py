@@ -37,18 +37,16 @@ def logits(jobs_file, out_file):
     np.savez(out_file, **found)
 
 
-def trl(folder, reward_dir, scratch):
-    from pathlib import Path
-
+def trl(folder, scratch):
     from datasets import Dataset
     from trl import GRPOConfig, GRPOTrainer
 
     from support.reward.adapters import trl_reward
-    from support.reward.scoring import LocalScorer
-    from support.reward.versions import LiveRules
+    from support.reward.setup import local_scorer
+    from support.settings import load_settings
 
     tokenizer = AutoTokenizer.from_pretrained(folder)
-    reward = trl_reward(LocalScorer(LiveRules(Path(reward_dir)), profile="smoke"), [tokenizer.eos_token_id])
+    reward = trl_reward(local_scorer(load_settings("smoke")), [tokenizer.eos_token_id])
     rows = [
         {"prompt": [{"role": "user", "content": text}], "answer": key}
         for text, key in (("1 + 1?", "2"), ("2 + 2?", "4"))
