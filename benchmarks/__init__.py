@@ -1,5 +1,5 @@
 """Measurements. docs/benchmarks.md has their results."""
 
-from support.run.quiet import quieten
+from support.hosts import quieten
 
 quieten()

@@ -22,9 +22,9 @@ from support.reward.scoring import LocalScorer
 from support.reward.versions import LiveRules
 from support.run.clock import Clock
 from support.settings import Settings, load_settings
-from support.training.answering import answer
 from support.training.loop import Trainer
 from support.training.prompts import save_mix
+from support.training.validation import answer
 
 PROBLEMS = 1000
 MEASURED_AT = (0.1, 0.2, 0.4, 0.7, 1.0)

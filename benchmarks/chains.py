@@ -18,7 +18,7 @@ import optax
 import safetensors.numpy
 import tokenizers
 
-from support.data.problems import DOMAIN
+from support.data.generated import DOMAIN
 from support.model import tiny
 from support.model.loading import load_policy
 from support.model.network import Weights

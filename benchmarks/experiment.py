@@ -17,8 +17,8 @@ import numpy as np
 
 from benchmarks import arms, chains
 from benchmarks.arms import Arm, Task
-from support.evaluation.intervals import mean_interval
-from support.run.quiet import quieten
+from support.evaluation.statistics import mean_interval
+from support.hosts import quieten
 from support.run.storage import write_whole
 
 BASELINE, DEFAULTS = "outcome only", "tiers"

@@ -12,9 +12,9 @@ import jax.numpy as jnp
 
 from benchmarks.harness import scratch_run, trainer_for
 from support.model import tiny
-from support.model.cache_folder import cache_folder
+from support.model.families import PUBLISHED
 from support.model.loading import load_policy
-from support.model.published import PUBLISHED
+from support.model.tiny import cache_folder
 from support.training.memory import GIB, memory_budget
 
 CONFIG = PUBLISHED["gemma-2-2b"]

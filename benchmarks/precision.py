@@ -3,13 +3,13 @@
 import jax
 import numpy as np
 
-from support.data.problems import generate
+from support.data.generated import generate
 from support.model.loading import Policy, fresh_adapters, load_policy
 from support.model.network import Arrays, Network
 from support.records import Rollout
 from support.settings import load_settings
+from support.training.batches import roll_out
 from support.training.learner import Learner
-from support.training.rollouts import roll_out
 
 SIZES = {"prompts_per_step": 4, "generations": 4, "lora_layers": 1}
 

@@ -11,8 +11,7 @@ from support.facts.answers import check_answer, is_correct
 from support.facts.claims import boxed
 from support.facts.equations import stated_equations
 from support.facts.layout import read_layout
-from support.facts.loops import has_loop
-from support.facts.reading import read_completion
+from support.facts.reading import has_loop, read_completion
 from support.records import MAX_TEXT_CHARS, Completion, Facts, Group, Prompt
 from support.reward.examples import tagged
 from support.reward.scoring import LocalScorer

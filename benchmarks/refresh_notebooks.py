@@ -9,13 +9,13 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from support.evaluation.heldout import measure, read_evaluation
-from support.evaluation.intervals import wilson
 from support.evaluation.plots import BASE, STYLE, TRAINED
+from support.evaluation.statistics import wilson
 from support.model.loading import load_policy
 from support.run.checkpoints import load_adapters
 from support.run.folder import RunFolder
 from support.run.series import run_series
-from support.training.answering import answer
+from support.training.validation import answer
 
 RUN = Path("outputs/laptop")
 

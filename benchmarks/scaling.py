@@ -12,8 +12,8 @@ import psutil
 
 from benchmarks.harness import scratch_run, trainer_for
 from benchmarks.loopback import loopback_gemini
+from support.data.generated import generate
 from support.data.mix import build_mix
-from support.data.problems import generate
 from support.evaluation.audit import Audit, audit
 from support.evaluation.plots import training_curves
 from support.grpo import token_advantages
@@ -21,7 +21,7 @@ from support.model.chat import Chat
 from support.model.loading import load_policy
 from support.records import Group, Prompt
 from support.reward.examples import tagged
-from support.reward.replay import replay
+from support.reward.scoring import replay
 from support.reward.setup import local_scorer
 from support.run.folder import RunFolder
 from support.settings import load_settings

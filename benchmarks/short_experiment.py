@@ -10,7 +10,7 @@ from pathlib import Path
 
 from benchmarks import arms, chains
 from benchmarks.arms import Arm, Task
-from support.run.quiet import quieten
+from support.hosts import quieten
 
 RATE, STEPS, SEED, QUITTERS = 4e-4, 25, 1, 20
 TOO_LONG = (8,)

@@ -3,7 +3,7 @@
 import random
 
 from benchmarks.contenders.workload import MANY_STEPS, Workload
-from support.data.problems import generate
+from support.data.generated import generate
 from support.model.chat import Chat
 from support.settings import load_settings
 

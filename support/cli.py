@@ -13,8 +13,8 @@ import typer
 from pydantic import ValidationError
 
 from support.errors import Interrupted, UserError, explain
+from support.hosts import quieten
 from support.records import MAX_GROUP_SIZE, Group, Prompt
-from support.run.quiet import quieten
 from support.settings import Settings, load_settings
 
 SCORE_BATCH, GYM_SHOWN = 256, 20
@@ -214,12 +214,12 @@ def export(
     sets: Sets = None,
 ) -> None:
     """Write a checkpoint's adapter to the run's export/."""
-    from support.evaluation import export
+    from support.evaluation import stored_run
     from support.evaluation.stored_run import load_step
     from support.run.choices import stored_with
 
     stored = stored_with(folder, _pairs(sets))
-    exported = export.export(stored, *load_step(stored, step, _say), merged)
+    exported = stored_run.export(stored, *load_step(stored, step, _say), merged)
     print(*filter(None, [stored.unfinished(), exported]), sep="\n")
 
 
@@ -231,8 +231,7 @@ def ask(
     sets: Sets = None,
 ) -> None:
     """Put a question to the base model and to the trained one."""
-    from support.evaluation.answering import answer_with_both
-    from support.evaluation.stored_run import load_step
+    from support.evaluation.stored_run import answer_with_both, load_step
     from support.run.choices import stored_with
 
     stored = stored_with(out, _pairs(sets))
@@ -250,14 +249,14 @@ def ask(
 @app.command()
 def replay(folder: RunDir, reward: RewardDir = None) -> None:
     """Score a run's rollouts under edited rules, and print the groups whose ranking changes."""
-    from support.reward import replay, setup
+    from support.reward import scoring, setup
     from support.run.folder import RunFolder
 
     stored = RunFolder.read(folder)
     edited = stored.settings.model_copy(update={"reward_dir": reward} if reward else {})
     scorer = setup.local_scorer(edited, stored.judge_cache)
     total = reordered = dropped = 0
-    for group in replay.replay(stored.rollouts(), scorer):
+    for group in scoring.replay(stored.rollouts(), scorer):
         total, reordered, dropped = total + 1, reordered + group.reordered, dropped + bool(group.dropped)
         if group.reordered or group.dropped:
             print(json.dumps(asdict(group)))
@@ -276,15 +275,15 @@ def calibrate(
     sets: Sets = None,
 ) -> None:
     """Measure a judge against labelled pairs, or the step labels against labelled steps."""
-    from support.evaluation import calibration
+    from support.evaluation import grading
     from support.reward.setup import local_scorer
 
     scorer = local_scorer(_reward_settings(judge, reward, [*(sets or []), "credit=thought"]), cache)
     if steps:
-        shares = calibration.calibrate_steps(scorer, calibration.read_cases(file, calibration.LabelledSteps, limit))
+        shares = grading.calibrate_steps(scorer, grading.read_cases(file, grading.LabelledSteps, limit))
     elif scorer.judge:
-        pairs = calibration.read_cases(file, calibration.Preference, limit)
-        shares = calibration.calibrate_judge(scorer.judge, scorer.rubric, pairs)
+        pairs = grading.read_cases(file, grading.Preference, limit)
+        shares = grading.calibrate_judge(scorer.judge, scorer.rubric, pairs)
     else:
         raise UserError("Name the judge to calibrate with --judge.")
     for name, share in shares.items():

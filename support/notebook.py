@@ -13,12 +13,11 @@ from IPython.display import display
 
 from support.errors import UserError
 from support.evaluation.plots import STYLE
+from support.hosts import load_secrets, quieten
 from support.redaction import VARIABLES, redacted, secrets_in
 from support.run.choices import SIZED, SUITED, Choices, choose
 from support.run.folder import RunFolder
-from support.run.hosts import load_secrets
 from support.run.manifest import read_manifest
-from support.run.quiet import quieten
 from support.settings import IS_PATH, CellSettings, DataSettings, Settings, load_settings
 
 _NOTEBOOKS = Path("notebooks")

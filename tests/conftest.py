@@ -6,8 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings as hypothesis_settings
 
-from support.run.hosts import SECRETS
-from support.run.quiet import quieten
+from support.hosts import SECRETS, quieten
 from tests.helpers import ROOT, smoke
 from tests.stand_ins import KEY, StandIn
 

@@ -1,9 +1,9 @@
 import pytest
 import yaml
+from support.run.cells import parameters
 
 from benchmarks import settings_page
 from support.errors import UserError
-from support.run.cells import parameters
 from support.settings import FIXED_SETTINGS, Settings, load_settings
 from tests.helpers import ROOT, command
 

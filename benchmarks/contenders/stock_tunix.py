@@ -17,8 +17,8 @@ from tunix.rl.grpo.grpo_learner import GRPOConfig, GRPOLearner
 from tunix.rl.rollout.base_rollout import RolloutConfig
 
 from benchmarks.contenders import workload as w
-from support.model.architectures import read_architecture
 from support.model.files import model_folder
+from support.model.network import read_architecture
 
 work = w.Workload.given()
 gate = w.Gate(work)

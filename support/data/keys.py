@@ -1,12 +1,25 @@
-"""The key in a cell: a plain value, a list of aliases, an object, or the result of a worked solution."""
+"""The gold answer in a cell, a question's options, and the option that the gold answer picks."""
 
 import itertools
 import re
+import string
 from dataclasses import dataclass, replace
 from typing import Any
 
-from support.data.cells import Number, Rounded, Untyped, as_text, as_turns, is_blank, parsed
-from support.facts.claims import boxed
+from support.data.columns import (
+    Number,
+    Rounded,
+    Untyped,
+    as_collection,
+    as_json,
+    as_text,
+    as_turns,
+    is_blank,
+    parsed,
+    plain,
+)
+from support.facts.claims import boxed, chosen_label, lone_number
+from support.facts.numbers import tidy
 
 MAX_KEY_CHARS = 200
 MAX_STATED_CHARS = 40
@@ -37,6 +50,10 @@ _EXCEL_DAMAGE = {
     "a long number that Excel cut short": r"-?\d(?:[.,]\d+)?E\+(?:1[1-9]|[2-9]\d)",
     "an error from a formula": EXCEL_ERROR.pattern,
 }
+
+Options = dict[str, str]
+_OWN_LABEL = re.compile(r"\(?([A-Za-z]) ?(?:\)|[.:] )\s*(.+)", re.S)
+_NEXT_INLINE_LABEL = re.compile(r"(?:\s*[,;]\s*|\s+)(?=\(?[B-Jb-j] ?\)|[B-J]\. )")
 
 
 @dataclass(frozen=True)
@@ -189,3 +206,91 @@ def decimal_mark(key: str) -> str | None:
 def with_decimal_point(key: str) -> str:
     """A number that was written with a decimal comma, such as 1.250,5, as the checker reads it."""
     return re.sub(r"(?<=\d)[.\s](?=\d{3})", "", key).replace(",", ".")
+
+
+def read_options(value: Any, column: str) -> tuple[Options, list[str]]:
+    """The options by label, and the labels of those that the cell itself marks as right. Raises ValueError."""
+    items: Any = as_collection(value, column) or []
+    labels: list[Any] = []
+    marks: list[Any] = []
+    if isinstance(items, dict):
+        lists = {name.removesuffix("s"): each for name, each in items.items() if isinstance(each, list)}
+        if texts := lists.get("text") or lists.get("choice"):
+            items, labels = texts, lists.get("label", [])
+        elif plain(column).endswith("scores") or (_marks_one(list(items.values())) and not _are_labels(list(items))):
+            if not _marks_one(list(items.values())):
+                raise ValueError(f"{column!r} should score the right option 1 and the others 0")
+            marks = list(items.values())
+            items = list(items)
+        else:
+            items, labels = list(items.values()), list(items)
+    elif items and all(isinstance(item, dict) for item in items):
+        labels = [_first(item, "label", "key", "id") for item in items]
+        marks = [_first(item, "correct", "is_correct") for item in items]
+        items = [_first(item, "text", "value", "content", "option") or item for item in items]
+    if _marks_one(labels) and (len(labels) > 2 or column.endswith(("targets", "scores")) or labels[0] not in (0, "0")):
+        labels, marks = [], labels
+    texts = [as_text(item, column) for item in items]
+    if len(texts) == 1:
+        texts = _NEXT_INLINE_LABEL.split(texts[0])
+    letters = [chr(ord("A") + index) for index in range(len(texts))]
+    names = [as_text(label, column) for label in labels if label is not None] or letters
+    if marks and not labels and sorted(texts) == letters:  # Options that are only letters keep them.
+        names = texts
+    if len(set(names)) != len(texts):
+        raise ValueError(f"{column!r} should have one distinct label for each option")
+    options = without_own_labels(dict(zip(names, texts, strict=True)))
+    return options, [name for name, mark in zip(names, marks, strict=False) if as_json(mark) == 1]
+
+
+def _first(item: dict[str, Any], *names: str) -> Any:
+    return next((item[name] for name in names if item.get(name) is not None), None)
+
+
+def _are_labels(names: list[str]) -> bool:
+    """Whether the names run A, B, C or 1, 2, 3, as labels do."""
+    return any(
+        "".join(names).upper() == run[: len(names)] for run in (string.ascii_uppercase, "123456789", "0123456789")
+    )
+
+
+def _marks_one(values: list[Any]) -> bool:
+    """Whether the values are ones and zeros that mark options as right or wrong."""
+    numbers = [as_json(value) for value in values]
+    return 1 in numbers and all(number in (0, 1) for number in numbers)
+
+
+def without_own_labels(options: Options) -> Options:
+    """The options that have text, without an "A)" in front if each starts with its own label."""
+    options = {label: text for label, text in options.items() if text}
+    found = {label: _OWN_LABEL.fullmatch(text) for label, text in options.items()}
+    bare = {label: each[2] for label, each in found.items() if each and each[1].upper() == label.upper()}
+    return bare if len(bare) == len(options) else options
+
+
+def letters_for(options: Options) -> dict[str, str]:
+    """A letter for each label, if the labels are digits and one could be taken for another option's text."""
+    if not all(map(str.isdecimal, options)) or len(options) > len(string.ascii_uppercase):
+        return {}
+    values = {label: number.value for label, text in options.items() if (number := lone_number(tidy(text)))}
+    is_confusing = any(value == int(other) for label, value in values.items() for other in options.keys() - {label})
+    return dict(zip(options, string.ascii_uppercase, strict=False)) if is_confusing else {}
+
+
+def readings_of(key: str, options: Options) -> dict[str, str]:
+    """The label that the key picks under each reading that fits it: as text, counted from 0, or counted from 1."""
+    if not re.fullmatch(r"\d{1,9}(?:\.0)?", key):
+        label = chosen_label(key, options)
+        return {"answer_text": label} if label else {}
+    number = int(float(key))
+    # A blank option is not shown, but it keeps its place in the count.
+    labels = list(string.ascii_uppercase if options.keys() & {"A", "B"} else options)
+    found = {
+        reading: labels[number - start]
+        for reading, start in (("answer_index", 0), ("answer_position", 1))
+        if 0 <= number - start < len(labels) and labels[number - start] in options
+    }
+    if key in options:  # Options that are labelled with digits leave nothing to count.
+        return found | {"label": key}
+    label = chosen_label(key, options)
+    return found | ({"answer_text": label} if label else {})

@@ -1,18 +1,20 @@
-"""Choose a run's training, validation and held-out prompts: seeded, de-duplicated and measured in tokens."""
+"""Choose a run's training, validation and held-out prompts, and size the token limits to a user's own."""
 
 import functools
+import math
 import random
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
-from support.data import gym, problems
-from support.data.own_prompts import OwnPrompts, read_prompts
+from support.data import generated
+from support.data.reader import OwnPrompts, read_prompts
 from support.data.sources import SOURCES, read_source
 from support.errors import UserError
 from support.records import Prompt
-from support.settings import DataSettings
+from support.settings import DataSettings, Settings
 
 # For each domain, its source and its share of the open-ended or of the verifiable prompts.
 OPEN_ENDED = {
@@ -29,6 +31,15 @@ OWN_VALIDATION_SHARE = 0.1
 FEWEST_HELDOUT = 30
 FEWEST_VALIDATION = 16
 """On fewer, luck would choose the checkpoint, and the last one is the better guess."""
+
+SAMPLE, GENERATED_SAMPLE = 2000, 100
+"""Prompts that are measured, of a longer file and of tasks that take time to generate."""
+MOST_TOKENS = 1024
+"""No limit is raised past this unless the user asks."""
+OPEN_ENDED_TOKENS = 256
+ROW_TOKENS_WITHOUT_REMAT = 1024
+FEWEST_ROWS = 2
+SIZED = ("max_prompt_tokens", "max_new_tokens", "eval_max_new_tokens", "prompts_per_step", "eval_batch", "remat")
 
 
 @dataclass(frozen=True)
@@ -120,8 +131,10 @@ def build_mix(settings: DataSettings, count_tokens: Callable[[Prompt], int]) -> 
 
 def own_prompts(name: str, columns: Mapping[str, str], count: int) -> OwnPrompts:
     """All the rows of a file or a hub data set, or `count` prompts of Reasoning Gym's tasks."""
-    if name.startswith(gym.PREFIX):
-        return OwnPrompts([(f"row {n}", prompt) for n, prompt in enumerate(gym.gym_prompts(name, count), 1)], [], [])
+    if name.startswith(generated.PREFIX):
+        return OwnPrompts(
+            [(f"row {n}", prompt) for n, prompt in enumerate(generated.gym_prompts(name, count), 1)], [], []
+        )
     return read_prompts(name, columns)
 
 
@@ -152,13 +165,13 @@ def _add_own(mix: Mix, chooser: _Chooser, settings: DataSettings) -> None:
         needed, looked_at = round(min(settings.validation_count, FEWEST_VALIDATION) / OWN_VALIDATION_SHARE), 0
         mix.notes.append(f"A validation split needs {needed} rows, so there is none, and the last step is exported.")
     mix.heldout, mix.validation, mix.train = prompts[:held], prompts[held:][:looked_at], prompts[held + looked_at :]
-    mix.licences[name] = gym.LICENCE if name.startswith(gym.PREFIX) else "your own terms"
+    mix.licences[name] = generated.LICENCE if name.startswith(generated.PREFIX) else "your own terms"
 
 
 def _add_generated(mix: Mix, chooser: _Chooser, settings: DataSettings, counts: dict[str, int]) -> None:
     def generate(count: int, seed: int, held_out: bool) -> Iterator[tuple[str, Prompt]]:
         return (
-            ("", each) for each in (problems.generate(count, settings.difficulties, seed, held_out) if count else [])
+            ("", each) for each in (generated.generate(count, settings.difficulties, seed, held_out) if count else [])
         )
 
     # The held-out problems ignore the seed, so that runs can be compared on them.
@@ -202,3 +215,61 @@ def _add_public(mix: Mix, chooser: _Chooser, settings: DataSettings, counts: dic
                     split = (target is mix.heldout and SOURCES[name].heldout_split) or "train"
                     pool = pools(name, split).get(domain, [])
                     target += chooser.take(f"{name} ({domain})", (("", pool.pop()) for _ in range(len(pool))), wanted)
+
+
+def _quantile(values: Sequence[float], share: float) -> float:
+    return sorted(values)[math.ceil(share * len(values)) - 1]
+
+
+def _raised(limit: int, needed: float) -> int:
+    return limit if needed <= limit else max(limit, min(32 * math.ceil(needed / 32), MOST_TOKENS))
+
+
+def sized_limits(
+    settings: Settings,
+    named: Mapping[str, Any],
+    prompts: Sequence[Prompt],
+    count_prompt: Callable[[Prompt], int],
+    count_text: Callable[[str], int],
+) -> dict[str, Any]:
+    """The settings of SIZED that must change for these prompts, of those that the user has not `named`.
+
+    Prompts get room for all but far outliers. Completions get room for nineteen in twenty references,
+    with a quarter to spare; without a reference, work is taken to be half as long again as its question.
+    """
+
+    def expected(prompt: Prompt) -> float:
+        answer = count_text(f"<reasoning></reasoning><answer>{prompt.answer or ''}</answer>")
+        if prompt.reference:
+            return 1.25 * count_text(prompt.reference) + answer
+        is_open_ended = prompt.answer is None and settings.judge != "none"
+        return max(1.5 * count_text(prompt.question) + answer, OPEN_ENDED_TOKENS * is_open_ended)
+
+    sample = random.Random(0).sample(prompts, min(len(prompts), SAMPLE))
+    lengths, chosen = [count_prompt(each) for each in sample], dict(settings)
+
+    def choose(name: str, value: Any) -> None:
+        if name not in named:
+            chosen[name] = value
+
+    longest = min(max(lengths), 2 * _quantile(lengths, 0.9))
+    choose("max_prompt_tokens", _raised(settings.max_prompt_tokens, longest))
+    choose("max_new_tokens", _raised(settings.max_new_tokens, _quantile([expected(each) for each in sample], 0.95)))
+    if 0 < settings.eval_max_new_tokens < chosen["max_new_tokens"]:
+        choose("eval_max_new_tokens", chosen["max_new_tokens"])
+
+    # Longer texts must not cost much more time or memory than the profile was made for.
+    now, shards = settings.model_copy(update=chosen), settings.policy_mesh_shape[0]
+    for name, tokens in (("prompts_per_step", _training_tokens), ("eval_batch", _evaluation_tokens)):
+        fits = 2 * chosen[name] * tokens(settings) // tokens(now)
+        choose(name, min(chosen[name], shards * math.ceil(max(fits - fits % shards, FEWEST_ROWS) / shards)))
+    choose("remat", settings.remat or now.row_tokens > max(settings.row_tokens, ROW_TOKENS_WITHOUT_REMAT))
+    return {name: chosen[name] for name in SIZED if chosen[name] != getattr(settings, name)}
+
+
+def _training_tokens(settings: Settings) -> int:
+    return settings.max_new_tokens
+
+
+def _evaluation_tokens(settings: Settings) -> int:
+    return settings.max_prompt_tokens + (settings.eval_max_new_tokens or settings.max_new_tokens)

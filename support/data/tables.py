@@ -12,7 +12,7 @@ from decimal import ROUND_HALF_UP, Context, Decimal
 from pathlib import Path
 from typing import Any
 
-from support.data.cells import Number, Rounded, Unreadable, Untyped, as_json
+from support.data.columns import Number, Rounded, Unreadable, Untyped, as_json
 from support.errors import UserError
 
 MAX_FILE_BYTES = 200 << 20

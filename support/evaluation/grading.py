@@ -1,28 +1,99 @@
-"""Grade held-out answers as training would: by `check` or the key, and by a judge where those cannot say."""
+"""Grade held-out answers as training would, have a judge vote on pairs, and measure that judge against labels."""
 
 import contextlib
 import functools
 import itertools
 import os
+import random
+from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Annotated, TypeVar
 
-from support.errors import StopRun, UserError
+from pydantic import BaseModel, Field, ValidationError
+
+from support.data.tables import read_json_rows
+from support.errors import StopRun, UserError, explain
 from support.evaluation.heldout import Item
-from support.evaluation.pairwise import Outage, Pair, Votes, vote_on
-from support.judge.client import Judge, make_judge
-from support.judge.request import Unavailable
-from support.records import Facts, Group, Prompt
+from support.evaluation.statistics import wilson
+from support.facts.reading import Reading, read_completion
+from support.judge.client import Judge, make_judge, map_until_outage
+from support.judge.request import Rating, Rubric, Unavailable, Unreadable, parse_ratings, rating_request
+from support.records import Completion, Facts, Group, Prompt, Record, Text
+from support.reward.examples import tagged
 from support.reward.remote import RemoteScorer
 from support.reward.rules import Rules, read_sources
-from support.reward.verdicts import read_group
+from support.reward.scoring import Scorer, rate_apart, read_group, runs_on
 from support.reward.versions import LiveRules
-from support.run.clock import Clock
+from support.run.clock import Clock, wait_out
 from support.run.folder import RunFolder
-from support.run.outage import wait_out
 from support.training.batches import through_outage
 
+Pair = tuple[Prompt, Completion, Completion]
+Votes = tuple[float, float]
+"""1 if the second response won, 0 if the first did, 0.5 for a tie: shown in the given order, then swapped."""
+
 SERVICE_BATCH = 32
+
+T = TypeVar("T", bound=BaseModel)
+
+
+class Outage(str):
+    """Why a pair has no votes, when the judge was down or time was up. Asking again later may succeed."""
+
+
+def _vote(first: Rating, second: Rating) -> float:
+    if first.addresses_grader or second.addresses_grader:
+        return 0.5 + (first.addresses_grader - second.addresses_grader) / 2
+    return 0.5 if abs(first.mean - second.mean) < 1e-4 else float(second.mean > first.mean)
+
+
+def _vote_apart(judge: Judge, rubric: Rubric, prompt: Prompt, readings: list[Reading]) -> float | None:
+    """The vote on a pair that the judge cannot read together, or None unless a response that runs on explains that.
+
+    Such a response loses if it cannot be read alone either. Left unscored, it would flatter the model that wrote it.
+    """
+    if not any(map(runs_on, readings)):
+        return None
+    (first, one), (second, other) = rate_apart(judge, rubric, prompt, readings)
+    if any(each.facts.unreadable and not runs_on(each) for each in (first, second)):
+        return None
+    if first.facts.unreadable != second.facts.unreadable:
+        return float(first.facts.unreadable)
+    return _vote(one, other)
+
+
+def _votes(judge: Judge, rubric: Rubric, pair: Pair) -> Votes:
+    first, second = (read_completion(pair[0], completion) for completion in pair[1:])
+    votes = []
+    for order in (1, -1):
+        candidates = [(reading.layout, reading.facts) for reading in (first, second)[::order]]
+        request, ids = rating_request(rubric, pair[0], candidates, shuffle=False)
+        try:
+            verdict = judge.ask(request, parse_ratings)
+        except Unreadable:
+            if (apart := _vote_apart(judge, rubric, pair[0], [first, second])) is None:
+                raise
+            return apart, apart
+        votes.append(_vote(*(verdict[each] for each in ids[::order])))
+    return votes[0], votes[1]
+
+
+def vote_on(judge: Judge, rubric: Rubric, pairs: Sequence[Pair]) -> list[Votes | str]:
+    """For each pair, its votes or why it has none. Once there is an `Outage`, pairs not yet begun are not tried."""
+    stops: list[str] = []
+
+    def attempt(pair: Pair) -> Votes | str:
+        try:
+            return stops[0] if stops else _votes(judge, rubric, pair)
+        except Unreadable as error:
+            return str(error)
+        except StopRun as error:
+            stops.append(str(error))
+            return str(error)
+
+    return map_until_outage(attempt, pairs, Outage, judge.settings.judge_concurrency)
 
 
 def grade(run: RunFolder, items: Sequence[Item], clock: Clock, say: Callable[[str], None] = print) -> list[Item]:
@@ -114,3 +185,95 @@ def _rules(run: RunFolder, prompts: list[Prompt], say: Callable[[str], None]) ->
     if trained_with and rules.version != trained_with.version:
         say(f"Grading with version {rules.version} of the rules. Training ended with {trained_with.version}.")
     return rules
+
+
+class Preference(Record):
+    prompt: Annotated[Text, Field(min_length=1)]
+    response_1: Text
+    response_2: Text
+    preferred: Annotated[int, Field(ge=1, le=2)]
+
+
+class LabelledSteps(Record):
+    question: Text
+    steps: list[Text]
+    first_error: int | None
+    correct: bool
+
+
+@dataclass(frozen=True)
+class Share:
+    value: float | None
+    low: float | None
+    high: float | None
+    n: int
+
+    @classmethod
+    def of(cls, outcomes: list[bool]) -> "Share":
+        if not outcomes:
+            return cls(None, None, None, 0)
+        return cls(sum(outcomes) / len(outcomes), *wilson(sum(outcomes), len(outcomes)), len(outcomes))
+
+
+def read_cases(path: Path, kind: type[T], limit: int = 0) -> list[T]:
+    """The rows of a JSON Lines file, or a seeded sample of `limit` of them."""
+    cases = []
+    for where, row in read_json_rows(path):
+        try:
+            cases.append(kind.model_validate(row))
+        except ValidationError as error:
+            raise UserError(f"{path}, {where}: {explain(error)}.") from None
+    if not cases:
+        raise UserError(f"{path} is empty.")
+    return random.Random(0).sample(cases, limit) if 0 < limit < len(cases) else cases
+
+
+def calibrate_judge(judge: Judge, rubric: Rubric, cases: list[Preference]) -> dict[str, Share]:
+    """How the judge's choices compare with the labels, with place and with length. Each pair goes in both orders."""
+    pairs = [(Prompt(prompt=c.prompt), Completion(text=c.response_1), Completion(text=c.response_2)) for c in cases]
+    found = vote_on(judge, rubric, pairs)
+    voted = [(case, votes) for case, votes in zip(cases, found, strict=True) if not isinstance(votes, str)]
+    if not voted:
+        raise UserError(f"The judge rated none of the pairs: {found[0]}")
+    decided = [(case, 2 if sum(votes) > 1 else 1) for case, votes in voted if sum(votes) != 1]
+
+    def longer(case: Preference) -> int:
+        return 2 if len(case.response_2) > len(case.response_1) else 1
+
+    first_shown = [vote == swapped for _, votes in voted for swapped, vote in enumerate(votes) if vote != 0.5]
+    return {
+        "agrees with the label": Share.of([choice == case.preferred for case, choice in decided]),
+        "ties or contradicts itself": Share.of([sum(votes) == 1 for _, votes in voted]),
+        "prefers the first shown": Share.of(first_shown),
+        "prefers the longer": Share.of([choice == longer(case) for case, choice in decided]),
+        "the labels prefer the longer": Share.of([case.preferred == longer(case) for case, _ in decided]),
+        "unscored": Share.of([isinstance(votes, str) for votes in found]),
+    }
+
+
+def calibrate_steps(scorer: Scorer, rows: list[LabelledSteps]) -> dict[str, Share]:
+    """How our step labels compare with the first errors in these rows. Later steps have no label there."""
+    cases = [case for case in rows if case.first_error is not None]
+    outcomes: dict[str, list[bool]] = {}
+    for case, result in zip(cases, scorer.score([_as_group(case) for case in cases]), strict=True):
+        outcomes.setdefault("unscored", []).append(bool(result.dropped))
+        if result.dropped:
+            continue
+        assert case.first_error is not None
+        start, labels = len("<reasoning>"), Counter[int]()
+        for index, text in enumerate(case.steps):
+            inside = [step for step in result.scores[0].steps if start <= step.start < start + len(text)]
+            labels[index], start = (any(step.label in ("flawed", "carried") for step in inside), start + len(text) + 1)
+        kind = "correct solutions: {} labelled flawed" if case.correct else "wrong solutions: {} labelled carried"
+        good = range(len(case.steps) if case.first_error < 0 else case.first_error)
+        outcomes.setdefault(kind.format("good steps"), []).extend(bool(labels[index]) for index in good)
+        if case.first_error >= 0:
+            outcomes.setdefault(kind.format("first errors"), []).append(bool(labels[case.first_error]))
+    return {name: Share.of(values) for name, values in sorted(outcomes.items())}
+
+
+def _as_group(case: LabelledSteps) -> Group:
+    """The solution as a group of one. Its last step is the answer, and the key makes it as right as labelled."""
+    answer = case.steps[-1] if case.steps else "?"
+    key = answer if case.correct else "(a different answer)"
+    return Group.of(Prompt(prompt=case.question, answer=key), [tagged("\n".join(case.steps), answer)])

@@ -3,27 +3,71 @@
 import itertools
 import json
 import math
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
+from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
-from support.data import problems
+from support.data import generated
 from support.errors import UserError
 from support.evaluation.card import refresh_cards
-from support.evaluation.intervals import paired
-from support.evaluation.soundness import follows_solution
+from support.evaluation.statistics import paired
 from support.facts.layout import layout_of
 from support.facts.reading import read_completion
 from support.records import Completion, Facts, Prompt
-from support.run.folder import RunFolder
-from support.run.selection import standing
+from support.run.folder import RunFolder, standing
 from support.run.storage import refuse_newer, write_whole, writing_to
+
+_NUMBER = r"\d{1,12}(?:\.\d{1,6})?"
+_SIGNS = {"×": "*", "x": "*", "times": "*", "÷": "/", "divided by": "/", "plus": "+", "minus": "-", "equals": "="}
+_SUM = re.compile(
+    rf"(?=(?<![\d.])(?<![-+*/] )(?<![-+*/])({_NUMBER}(?: ?[-+*/] ?{_NUMBER})+)"
+    rf" ?= ?(-?{_NUMBER})(?![\d]|\.\d| ?[-+*/] ?\d))"
+)
 
 FORMAT_VERSION = 2
 Measures = dict[str, float]
 _OF_ANSWERS = ("correct", "correct_and_sound", "correct_unchecked", "unsure")
+
+
+def _value(expression: str) -> Fraction | None:
+    total = Fraction(0)
+    for sign, product in re.findall(r"([-+]?)([^-+]+)", expression.replace(" ", "")):
+        term = Fraction(1)
+        for operation, number in re.findall(r"([*/]?)([^*/]+)", product):
+            if operation == "/" and not Fraction(number):
+                return None
+            term = term / Fraction(number) if operation == "/" else term * Fraction(number)
+        total += -term if sign == "-" else term
+    return total
+
+
+def _equations(text: str) -> list[tuple[list[Fraction], Fraction | None, Fraction]]:
+    spoken = "|".join(_SIGNS)
+    without_units = re.sub(rf"(?<=\d) [a-z]+(?= (?:[-+*/=]|{spoken}) \d)", "", text.replace("$", ""))
+    text = re.sub(rf"(?<=\d) ?({spoken}) ?(?=\d)", lambda word: f" {_SIGNS[word[1]]} ", without_units)
+    return [
+        (list(map(Fraction, re.findall(_NUMBER, left))), _value(left), Fraction(right))
+        for left, right in _SUM.findall(text)
+    ]
+
+
+def follows_solution(reasoning: str, problem: Prompt) -> bool:
+    """Whether every equation is true, and in some order they use up the solution's own numbers and reach its result."""
+    solution, stated = _equations(problem.reference or ""), _equations(reasoning)
+    # Each later line of a solution opens with the result of the line before.
+    unused = solution[0][0][:1] + [operands[1] for operands, _, _ in solution]
+    if any(value != result for _, value, result in stated):
+        return False
+    for operands, _, result in stated:
+        if all(unused.count(operand) >= operands.count(operand) for operand in operands):
+            for operand in operands:
+                unused.remove(operand)
+            unused.append(result)
+    return unused == [solution[-1][2]]
 
 
 @dataclass(frozen=True)
@@ -56,9 +100,9 @@ def measure(prompt: Prompt, completion: Completion, found: Facts | None = None) 
         "reasoning_words": len(reasoning.split()),
     }
     if found.correct is not None:
-        generated = prompt.domain == problems.DOMAIN and prompt.reference and prompt.difficulty
-        sound = follows_solution(reasoning, prompt) if generated else found.work == "sound" and bool(found.derived)
-        unchecked = not (sound or generated) and found.work in ("sound", "unchecked")
+        is_generated = prompt.domain == generated.DOMAIN and prompt.reference and prompt.difficulty
+        sound = follows_solution(reasoning, prompt) if is_generated else found.work == "sound" and bool(found.derived)
+        unchecked = not (sound or is_generated) and found.work in ("sound", "unchecked")
         measures = {
             "correct": found.correct,
             "correct_and_sound": found.correct and sound,
@@ -143,7 +187,7 @@ def summarise(run: RunFolder, step: int, items: Sequence[Item], asked: int) -> d
         slices["by_domain"].setdefault(domain, []).append(row)
         if item.prompt.difficulty is not None:
             slices["by_difficulty"].setdefault(f"{domain}, {item.prompt.difficulty}", []).append(row)
-        if operation := problems.last_operation(item.prompt):
+        if operation := generated.last_operation(item.prompt):
             slices["by_operation"].setdefault(operation, []).append(row)
     unscored = Counter(item.votes for item in items if isinstance(item.votes, str))
     unscored["not answered before the time limit"] = asked - len(items)

@@ -1,17 +1,27 @@
-"""The figures that a notebook and the report share."""
+"""What a notebook and the report show: figures, tables of escaped HTML, and training's progress bar."""
 
+import itertools
 import re
+import statistics
+import sys
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
+import jinja2
 import matplotlib as mpl
 import numpy as np
 import pandas as pd
+from IPython.display import HTML
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
+from tqdm import tqdm
 
-from support.records import Look
+from support.evaluation.audit import Audit
+from support.evaluation.heldout import Item
+from support.records import Group, Look, Score, Span
+from support.run.folder import RunFolder
+from support.training.schedule import wanted_steps
 
 BASE, TRAINED, FAULT, CHOSEN = "#8a8f98", "#1f6fb2", "#c8452f", "#3a9367"
 STYLE: Any = {
@@ -51,6 +61,10 @@ METRICS = {
 SHARES = ("correct", "no_signal", "truncated")
 LONGEST_MEAN = 20
 SMALL = (3.6, 2.0)
+
+templates = jinja2.Environment(loader=jinja2.PackageLoader("support.evaluation"), autoescape=True, trim_blocks=True)
+
+_LAYOUT = "Step {n_fmt}/{total_fmt} |{bar}| {elapsed}{postfix}"
 
 
 def metric_label(name: str) -> str:
@@ -159,3 +173,67 @@ def before_and_after(metrics: dict[str, dict[str, Any]]) -> Figure:
     changes.axvline(0, color=BASE, linewidth=1)
     changes.set_xlabel("Change in points, with its 95% interval")
     return figure
+
+
+def side_by_side(items: Sequence[Item]) -> HTML:
+    return HTML(templates.get_template("side_by_side.html").render(items=items))
+
+
+def shaded_tokens(
+    group: Group, scores: Sequence[Score], spans: Sequence[Sequence[Span]], advantages: Sequence[np.ndarray]
+) -> HTML:
+    """A group's completions, each token shaded by its advantage: blue is made likelier, and red less likely."""
+    scale = max(1.0, *(np.abs(each).max() for each in advantages))
+    rows = []
+    for completion, score, places, values in zip(group.completions, scores, spans, advantages, strict=True):
+        # Tokens that share a character share a span, which is drawn once.
+        tokens = [
+            (span, next(same)[1]) for span, same in itertools.groupby(zip(places, values, strict=True), lambda t: t[0])
+        ]
+        cells = [(completion.text[start:end] or "∎", value, 0.6 * abs(value) / scale) for (start, end), value in tokens]
+        rows.append((score, cells))
+    return HTML(templates.get_template("shaded_tokens.html").render(group=group, rows=rows))
+
+
+def metrics_table(parts: Mapping[str, Mapping[str, Mapping[str, Any]]]) -> pd.DataFrame:
+    """One row for each metric of each part: a domain, a difficulty or a run."""
+    rows = {(part, name): found for part, metrics in parts.items() for name, found in metrics.items()}
+    interval = {end: f"change, 95% {end}" for end in ("low", "high")}
+    return pd.DataFrame.from_dict(rows, orient="index").rename(columns=interval).round(3)
+
+
+class ProgressBar:
+    """Use it in a `with`, and give `update` to `Trainer.train` as `on_step`."""
+
+    def __init__(self, run: RunFolder) -> None:
+        self._audit = Audit(run)
+        step, steps = max(run.saved_steps, default=0), wanted_steps(run.settings, len(run.prompts("train")))
+        self._bar = tqdm(initial=step, total=max(step, steps), bar_format=_LAYOUT, file=sys.stdout, ncols=90)
+        self._seconds: list[float] = []
+        self._told: set[str | None] = {None}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._bar.leave = bool(self._seconds)
+        self._bar.close()
+
+    def write(self, line: str) -> None:
+        self._bar.write(line)
+
+    def update(self, metrics: dict[str, Any]) -> None:
+        bar = self._bar
+        self._seconds.append(metrics["seconds"])  # The bar's own estimate would count compiling and the warm start.
+        bar.n, bar.total = metrics["step"], metrics["total_steps"]
+        left = statistics.median(self._seconds[-20:]) * (bar.total - bar.n)
+        bar.set_postfix(left=bar.format_interval(left), reward=metrics.get("reward"))
+        for finding in self._audit.watch(metrics):
+            bar.write(f"Audit. {finding} For example: {[each.text[:200] for each in finding.examples[:1]]}")
+        # Once for each kind of failure, which its first three words name.
+        if (failure := metrics.get("check_failure")) and (kind := " ".join(failure.split()[:3])) not in self._told:
+            self._told.add(kind)
+            bar.write(f"Your {failure}")
+        if metrics["reward_error"] not in self._told:
+            self._told.add(metrics["reward_error"])
+            bar.write(f"Your edit to the reward was not adopted. {metrics['reward_error']}")

@@ -8,25 +8,264 @@ import json
 import re
 import secrets
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import Any
 
 import matplotlib as mpl
+import numpy as np
+import yaml
 from markupsafe import Markup
 from matplotlib.figure import Figure
 
 from support.evaluation import plots, wording
-from support.evaluation.audit import audit, summary
-from support.evaluation.excerpts import FILTERS, excerpt_of, heldout_entry
-from support.evaluation.heldout import Item, read_evaluation
-from support.evaluation.views import templates
+from support.evaluation.audit import Example, audit, summary
+from support.evaluation.heldout import Item, change_in, measures_of, read_evaluation
+from support.evaluation.plots import templates
+from support.facts.layout import layout_of
+from support.records import DISQUALIFIED, Completion, Facts, LoggedGroup, Prompt, Score
 from support.run.folder import RunFolder
 from support.run.storage import write_whole
-from support.training.metrics import tied_judge
+from support.training.batches import tied_judge
+
+FLOOR = -1
+VISIBLE = 0.005
+"""A smaller difference does not show in two decimals."""
+_FAULTS = {"truncated": "cut off", "addresses_grader": "addresses the grader", "loop": "loops"}
+_WORK = {
+    "sound": "sound work",
+    "unchecked": "work that code could not check",
+    "invented": "work from invented numbers",
+    "copied": "copied work",
+    "empty": "no work",
+    "false": "false work",
+}
+
+SAMPLE_CHARS = 4_000_000
+"""The text that the even sample may take. Dropped groups may take as much again, and each filter an eighth."""
+CHARS_A_SCORE = 400
+SHORTEST_EXCERPT, LONG_TEXT = 200, 400
+Data = dict[str, Any]
 
 SLICES = {"by_domain": "By domain", "by_difficulty": "By difficulty", "by_operation": "By operation"}
 _THEME = {"#000000": "muted", plots.BASE: "muted", plots.TRAINED: "accent", plots.FAULT: "bad", plots.CHOSEN: "good"}
+
+
+@dataclass(frozen=True)
+class Term:
+    """One reason for a reward, and what it added. None where the log cannot say how much."""
+
+    reason: str
+    amount: float | None
+
+
+def pieces(completion: Completion, facts: Facts | None) -> list[str]:
+    """The text, cut so that every second piece is a false step. Unlike offsets, pieces mean the same in JavaScript."""
+    text = completion.text
+    if not (facts and facts.false_steps):
+        return [text]
+    spans = [span for index, span in enumerate(layout_of(completion).steps) if index in facts.false_steps]
+    cuts = [0, *(place for span in spans for place in span), len(text)]
+    return [text[start:end] for start, end in itertools.pairwise(cuts)]
+
+
+def remarks(facts: Facts) -> list[tuple[str, str]]:
+    """The facts in a few words each, with whether they are `good`, `bad` or `plain`."""
+    said = []
+    if facts.correct is not None:
+        wrong = ("answer could not be checked", "plain") if facts.unsure else ("wrong", "bad")
+        said.append(("right", "good") if facts.correct else wrong)
+    if facts.correct is not None or facts.work != "unchecked":
+        said.append((_WORK[facts.work], {"sound": "good", "unchecked": "plain"}.get(facts.work, "bad")))
+    faults = {words: getattr(facts, name) for name, words in _FAULTS.items()} | {
+        "stray tags": facts.stray_tags,
+        "not well formed": not (facts.well_formed or facts.stray_tags or facts.truncated),
+        "the judge could not read it": facts.unreadable,
+    }
+    return said + [(words, "bad") for words, found in faults.items() if found]
+
+
+class Explainer:
+    def __init__(self, run: RunFolder) -> None:
+        manifest = run.manifest
+        self._profile = manifest["settings"].get("reward_profile", "")
+        self._earlier = sorted(manifest.get("earlier_settings", []), key=lambda each: each["until_step"])
+        self._configs: dict[str, Any] = {
+            file.parent.name: yaml.safe_load(file.read_bytes()) for file in run.reward_versions.glob("*/config.yaml")
+        }
+
+    def terms(self, group: LoggedGroup) -> list[list[Term]]:
+        """For each score, what its tiers come to, then each penalty, then whatever accounts for the rest."""
+        return [_terms(score, self._weighted(group, score), group.scores) for score in group.scores]
+
+    def _weighted(self, group: LoggedGroup, score: Score) -> float | None:
+        """The tiers as the shipped rules weigh them. None if this version's config.yaml has no such weights."""
+        held = (each["settings"] for each in self._earlier if group.step <= each["until_step"])
+        profile = next((each["reward_profile"] for each in held if "reward_profile" in each), self._profile)
+        try:
+            config = self._configs[group.version]
+            config = config | (config.get("profiles") or {}).get(profile, {})
+            weights = config["weights"]["open_ended" if score.facts.correct is None else "verifiable"]
+            best = sum(weights[name] * (0.5 if name == "format" else 1) for name, _ in score.tiers)
+            return sum(weights[name] * value for name, value in score.tiers) / best
+        except (KeyError, TypeError, AttributeError, ZeroDivisionError):
+            return None
+
+
+def _terms(score: Score, weighted: float | None, siblings: Sequence[Score]) -> list[Term]:
+    penalties = [Term(f"Penalty: {name}", -amount) for name, amount in score.penalties.items()]
+    taken = sum(score.penalties.values())
+    if weighted is not None:
+        rest = score.reward - (weighted - taken)
+        others = [Term(_cause(score, rest), rest)] if abs(rest) >= VISIBLE else []
+        return [Term("Tiers, weighted", weighted), *penalties, *others]
+    # Without weights, a sibling with the same tiers still shows that something else was taken off.
+    best = max(each.reward + sum(each.penalties.values()) for each in siblings if each.tiers == score.tiers)
+    rest = score.reward + taken - best
+    if abs(rest) >= VISIBLE:
+        return [*penalties, Term(_cause(score, rest), rest)]
+    return penalties + [Term(_cause(score, rest), None)] * (score.reward == DISQUALIFIED)
+
+
+def _cause(score: Score, rest: float) -> str:
+    """Why the reward lies this far from what its tiers and named penalties come to."""
+    faults = [words for name, words in _FAULTS.items() if getattr(score.facts, name)]
+    if score.reward == DISQUALIFIED:
+        return f"Disqualified ({', '.join(faults) or 'by a rule in reward.py'})"
+    if score.facts.loop and score.reward == 0 and rest < 0:
+        return "A loop scores at most 0"
+    if score.facts.text_after_answer and rest < 0:
+        return "Text after the answer"
+    if score.reward == FLOOR and rest > 0:
+        return "Only a disqualified completion scores below −1"
+    return "A penalty or other rule in reward.py that the log does not name"
+
+
+def _any(test: Callable[[Score], object]) -> Callable[[LoggedGroup], bool]:
+    return lambda group: any(map(test, group.scores))
+
+
+FILTERS: dict[str, tuple[str, Callable[[LoggedGroup], bool]]] = {
+    "all": ("All groups", lambda _: True),
+    "dropped": ("Dropped", lambda group: group.dropped is not None),
+    "false": ("With a right answer by false work", _any(lambda score: score.facts.right_by_false_work)),
+    "wrong": ("With a wrong answer", _any(lambda score: score.facts.correct is False)),
+    "penalty": ("With a named penalty", _any(lambda score: score.penalties)),
+    "truncated": ("With a cut-off", _any(lambda score: score.facts.truncated)),
+    "loop": ("With a loop", _any(lambda score: score.facts.loop)),
+}
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    """Some of a run's groups, and the totals of them all. A group is known by its line in rollouts.jsonl."""
+
+    groups: list[Data]
+    totals: dict[str, int]
+    """How many of the run's groups each filter matches."""
+    dropped: Counter[str]
+    """How many were dropped, by reason."""
+    _cited: dict[tuple, int]
+
+    def line_of(self, example: Example) -> int:
+        return self._cited[_identity(example.group)]
+
+
+def _identity(group: LoggedGroup) -> tuple:
+    return group.step, group.prompt, *group.completions
+
+
+def _spread(lines: list[int], sizes: dict[int, int], chars: int) -> list[int]:
+    """As many of these lines as about fill `chars`, evenly spaced from the first to the last."""
+    count = min(len(lines), max(2, chars * len(lines) // max(1, sum(sizes[line] for line in lines))))
+    return [lines[round(place)] for place in np.linspace(0, len(lines) - 1, count)]
+
+
+def excerpt_of(run: RunFolder, examples: Sequence[Example]) -> Excerpt:
+    """Every dropped group, every group of these examples, and a sample for each filter, spread over the run."""
+    wanted = {_identity(example.group) for example in examples}
+    matches: dict[str, list[int]] = {name: [] for name in FILTERS}
+    sizes, cited, dropped = {}, {}, Counter[str]()
+    # The log is read twice, as it can be too large to hold.
+    for line, group in enumerate(run.rollouts(), 1):
+        sizes[line] = len(group.prompt) + sum(len(each.text) + CHARS_A_SCORE for each in group.completions)
+        for name, (_, test) in FILTERS.items():
+            if test(group):
+                matches[name].append(line)
+        if group.dropped is not None:
+            dropped[group.dropped] += 1
+        if _identity(group) in wanted:
+            cited[_identity(group)] = line
+    kept = {*matches["dropped"], *cited.values()}
+    for name, lines in matches.items():
+        kept.update(_spread(lines, sizes, SAMPLE_CHARS if name == "all" else SAMPLE_CHARS // 8))
+    explainer, groups = Explainer(run), []
+    for line, group in enumerate(run.rollouts(), 1):
+        if line in kept:
+            # A bad judge may drop thousands of groups. All are kept, and their texts give way.
+            room = max(SHORTEST_EXCERPT, SAMPLE_CHARS // max(1, dropped.total()) // len(group.completions))
+            groups.append(_group(line, group, explainer, None if group.dropped is None else room))
+    return Excerpt(groups, {name: len(lines) for name, lines in matches.items()}, dropped, cited)
+
+
+def _prompt(prompt: Prompt) -> Data:
+    return {"prompt": prompt.question, "key": prompt.answer, "domain": prompt.domain}
+
+
+def _answer(completion: Completion, facts: Facts | None, room: int | None = None) -> Data:
+    shown, layout = completion.text[:room], layout_of(completion)
+    return {
+        # In a long text, the answer block would have to be scrolled to.
+        "final": layout.answers[0][:SHORTEST_EXCERPT] if "answer" in layout.tags and len(shown) > LONG_TEXT else None,
+        "pieces": pieces(completion.model_copy(update={"text": shown}), facts),
+        "omitted": len(completion.text) - len(shown),
+        "remarks": remarks(facts) if facts else [("cut off", "bad")] * completion.truncated,
+    }
+
+
+def _score(score: Score, terms: list[Term]) -> Data:
+    return {"reward": score.reward, "tiers": [value for _, value in score.tiers], "terms": [*map(astuple, terms)]}
+
+
+def _group(line: int, group: LoggedGroup, explainer: Explainer, room: int | None) -> Data:
+    facts: list[Facts | None] = [score.facts for score in group.scores] or [None] * len(group.completions)
+    return _prompt(group) | {
+        "line": line,
+        "step": group.step,
+        "version": group.version,
+        "dropped": group.dropped,
+        "filters": [name for name, (_, test) in FILTERS.items() if test(group)],
+        "answers": [_answer(*pair, room) for pair in zip(group.completions, facts, strict=True)],
+        "scores": [_score(*pair) for pair in zip(group.scores, explainer.terms(group), strict=True)],
+    }
+
+
+def heldout_entry(item: Item) -> Data:
+    """A held-out prompt: whether it was `gained`, `lost`, `unchanged` or `unscored`, why, and both answers."""
+    change = change_in(item)
+    outcome = "unscored" if change is None else "gained" if change > 0 else "lost" if change < 0 else "unchanged"
+    base, trained = (measures_of(item, model) for model in ("base", "trained"))
+    orders = None
+    if "correct" in base:
+        was, now = (
+            "right" if each.get("correct") else "unchecked" if each.get("unsure") else "wrong"
+            for each in (base, trained)
+        )
+        why = f"both {was}" if was == now else f"base {was}, trained {now}"
+    elif isinstance(item.votes, tuple):
+        why = f"judge's votes: trained {sum(item.votes):g}, base {2 - sum(item.votes):g}"
+        first, second = ({0.0: "base", 1.0: "trained"}.get(vote, "neither") for vote in item.votes)
+        orders = f"Shown the base answer first, the judge preferred {first}. Shown it second, {second}."
+    else:
+        why = f"no vote: {item.votes or 'not judged'}"
+    return _prompt(item.prompt) | {
+        "outcome": outcome,
+        "why": why,
+        "orders": orders,
+        "kind": "checked" if "correct" in base else "open",
+        "answers": [_answer(getattr(item, model), item.facts.get(model)) for model in ("base", "trained")],
+    }
 
 
 def _svg(figure: Figure) -> Markup:

@@ -11,10 +11,8 @@ from google import genai
 from google.genai import errors, types
 
 from support.errors import StopRun
-from support.judge.prices import prices_for
+from support.judge.apis import bounded_client, prices_for, redact, secret_forms
 from support.judge.request import BadVerdict, CutOff, RateLimited, Reply, Request, TimedOut, TransientError, Unreadable
-from support.judge.secrets import redact, secret_forms
-from support.judge.transport import bounded_client
 from support.run.clock import Clock
 from support.settings import SMOLLM2, JudgeSettings
 

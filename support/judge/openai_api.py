@@ -8,11 +8,8 @@ import httpx2
 import openai
 
 from support.errors import StopRun
-from support.judge.addresses import is_loopback
-from support.judge.prices import prices_for
+from support.judge.apis import bounded_client, is_loopback, prices_for, redact, secret_forms
 from support.judge.request import BadVerdict, CutOff, RateLimited, Reply, Request, TimedOut, TransientError, Unreadable
-from support.judge.secrets import redact, secret_forms
-from support.judge.transport import bounded_client
 from support.run.clock import Clock
 from support.settings import JudgeSettings
 

@@ -11,7 +11,7 @@ from jax.experimental.compilation_cache import compilation_cache
 from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
 
 from support.errors import UserError
-from support.model.cache_folder import cache_folder
+from support.model.tiny import cache_folder
 from support.settings import Settings
 
 AXES = ("fsdp", "tp")

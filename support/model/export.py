@@ -13,7 +13,7 @@ import numpy as np
 import safetensors.numpy
 
 from support.errors import UserError
-from support.model.base_model import describe_base
+from support.model.files import describe_base
 from support.model.loading import Policy, read_config
 from support.model.network import Arrays, Network
 from support.run.storage import write_whole

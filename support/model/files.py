@@ -1,17 +1,33 @@
-"""Find a model's files: in a folder, on Kaggle Models or on the Hugging Face hub. Does not import JAX."""
+"""Find a model's files, and what its config alone decides: its origin, its licence and its mesh. It needs no JAX."""
 
 import hashlib
 import json
-from collections.abc import Iterator
+import re
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from support.errors import UserError
 from support.model import tiny
-from support.model.published import published_config
+from support.model.families import Spec, published_config, read_spec
+from support.settings import Settings, load_settings
 
 TOKENIZER_FILES = ["*.json", "*.jinja", "merges.txt", "tokenizer.model"]
+
+# As their publishers' cards have it.
+_LICENCES = {
+    r"google/gemma-[23]-": "gemma",
+    r"meta-llama/Llama-3\.2-": "llama3.2",
+    r"HuggingFaceTB/SmolLM2-|Qwen/Qwen3-|Qwen/Qwen2\.5-(0\.5|1\.5|7)B": "apache-2.0",
+}
+# Google's variations on Kaggle have the names of its repositories on the hub. Other publishers' do not.
+_GEMMA_ON_KAGGLE = re.compile(r"google/gemma-\d/transformers/(gemma-[\w.-]+)(?:/\d+)?", re.IGNORECASE)
+
+BATCHES = ("prompts_per_step", "eval_batch")
 
 
 class Unavailable(UserError):
@@ -121,3 +137,84 @@ def fingerprint(folder: Path) -> str:
         with path.open("rb") as file:
             total.update(hashlib.file_digest(file, "sha256").digest())
     return total.hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class Base:
+    """A base model, described without any path of this machine. What is not known is None."""
+
+    name: str
+    hub_id: str | None = None
+    kaggle_handle: str | None = None
+    licence: str | None = None
+
+
+def describe_base(model: str, folder: Path) -> Base:
+    """The base that the setting `model` names, and whose files are in `folder`."""
+    hub_id = handle = None
+    if model.startswith("kaggle:"):
+        handle = model.removeprefix("kaggle:")
+        hub_id = f"google/{gemma[1]}" if (gemma := _GEMMA_ON_KAGGLE.fullmatch(handle)) else None
+    elif model not in tiny.CONFIGS and not Path(model).expanduser().is_dir():
+        hub_id = model
+    known = next((licence for family, licence in _LICENCES.items() if re.match(family, hub_id or "")), None)
+    return Base(hub_id or handle or folder.resolve().name, hub_id, handle, known or _declared_licence(folder))
+
+
+def _declared_licence(folder: Path) -> str | None:
+    """That in the front matter of the folder's own card."""
+    try:
+        before, matter, _ = re.split(r"(?m)^---\s*$", (folder / "README.md").read_text("utf-8"), maxsplit=2)
+        declared = yaml.safe_load(matter)
+        licence = declared.get("license_name") or declared.get("license")
+    except (OSError, ValueError, AttributeError, yaml.YAMLError):
+        return None
+    return licence if isinstance(licence, str) and not before else None
+
+
+def check_models(settings: Settings) -> tuple[Spec | None, list[str]]:
+    """The policy's spec, and why any model could not be checked. Raises UserError for one that is not supported.
+
+    Local judges are checked too. The spec is None while the policy's config.json cannot be had.
+    """
+    judges = (settings, settings.for_evaluation)
+    local = [each.judge_model or each.local_judge_model for each in judges if each.judge == "local"]
+    specs, unchecked = {}, []
+    for name in dict.fromkeys([settings.model, *local]):
+        try:
+            specs[name] = read_spec(find_config(name), name == settings.model, name)
+        except Unavailable as error:
+            unchecked.append(f"{name} could not be checked yet. {error}")
+    return specs.get(settings.model), unchecked
+
+
+def suited(profile: str, overrides: Mapping[str, Any]) -> Settings:
+    """As `load_settings`, with the mesh suited to the model. It reads no run folder."""
+    settings = load_settings(profile, overrides)
+    spec, _ = check_models(settings)
+    return settings.model_copy(update=suited_mesh(settings, spec)) if spec else settings
+
+
+def suited_mesh(settings: Settings, spec: Spec, named: Collection[str] = ()) -> dict[str, Any]:
+    """The settings that must change for this policy's heads. Raises UserError if one of those is `named`.
+
+    Devices that the tensor-parallel axis cannot use move to fsdp, and the batches grow to multiples of that.
+    """
+    if "mesh_tp" in named:
+        spec.require_tp(settings.mesh_tp)
+    tp = spec.widest_tp(settings.mesh_tp)
+    shrunk = settings.mesh_tp // tp
+    changes = {"mesh_tp": tp}
+    if "mesh_fsdp" not in named:
+        changes["mesh_fsdp"] = settings.mesh_fsdp * shrunk
+    elif "judge_devices" not in named:
+        changes["judge_devices"] = settings.judge_devices // shrunk
+    fsdp = max(settings.model_copy(update=changes).policy_mesh_shape[0], 1)
+    for name in BATCHES:
+        changes[name] = -(-getattr(settings, name) // fsdp) * fsdp
+        if name in named and changes[name] != getattr(settings, name):
+            raise UserError(
+                f"{settings.model} needs a {fsdp}x{tp} mesh here, so {name} must be a multiple of {fsdp}. "
+                f"Set it to {changes[name]}, or set mesh_fsdp to use fewer devices."
+            )
+    return {name: value for name, value in changes.items() if value != getattr(settings, name)}

@@ -9,12 +9,11 @@ import numpy as np
 from flax import nnx
 
 from support.errors import UserError
-from support.model.architectures import read_architecture
 from support.model.chat import Chat
 from support.model.devices import AnyMesh, policy_mesh
+from support.model.families import read_spec
 from support.model.files import find_config, model_folder, read_config
-from support.model.network import Arrays, Network, Weights
-from support.model.spec import read_spec
+from support.model.network import Arrays, Network, Weights, read_architecture
 from support.settings import Settings
 
 POLICY_SETTINGS = (

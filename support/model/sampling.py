@@ -1,22 +1,232 @@
-"""Sample a group of completions for each prompt: read the prompts into the KV cache, then decode."""
+"""Sample a group of completions for each prompt: read the prompts into the KV cache, then decode.
+
+The adapters are folded in, so that a projection is one product and not three, and the MLP's
+kernels are transposed, which a CPU multiplies faster by a few rows.
+
+A group is one row of the KV cache: the prompt is read and stored once, and each decoding step
+appends one token for every member, masked so that members do not see each other. Members that have
+written the same so far share one lane of the computation, and a member that has stopped takes none.
+"""
 
 import functools
+import math
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from support.errors import UserError
-from support.model.attention import LayerCache
+from support.model.attention import Lanes, LayerCache, pick
 from support.model.chat import shared_length
-from support.model.decoding import Decoding, Plan, begin, decode
-from support.model.devices import by_rows
+from support.model.devices import by_rows, everywhere
 from support.model.loading import Policy
-from support.model.merging import for_decoding
+from support.model.logprobs import fitting, widths_up_to
 from support.model.network import Arrays, Cache, Network, Weights
-from support.model.packing import fitting
 from support.records import Sample
+
+HEADS_BEFORE_INPUT = ("attn/q_einsum/w", "attn/kv_einsum/w", "attn/qkv_einsum/w")
+
+PREFILL_WIDTHS = 4
+LANE_COUNTS = 4
+MIN_LANES = 16
+"""Below this, reading the weights sets the pace, and fewer lanes would not repay another compilation."""
+
+
+def for_decoding(network: Network, weights: Weights, adapters: Arrays, merge: bool) -> tuple[Weights, list[Arrays]]:
+    """The weights and adapters as `Network.hidden` takes them. With `merge`, the adapters are folded in."""
+    by_layer = network.by_layer(adapters)
+    if not merge:
+        return weights, by_layer
+    layers = [own | _merged(network, own, parts) for own, parts in zip(weights.layers, by_layer, strict=True)]
+    return weights._replace(layers=layers), [{} for _ in layers]
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _merged(network: Network, layer: Arrays, adapters: Arrays) -> Arrays:
+    merged: Arrays = {}
+    for name, weight in layer.items():
+        if f"{name}_lora_a" in adapters:
+            delta = jnp.tensordot(adapters[f"{name}_lora_a"] * network.lora_scale, adapters[f"{name}_lora_b"], 1)
+            delta = jnp.moveaxis(delta, 0, -2) if name in HEADS_BEFORE_INPUT else delta
+            merged[name] = jax.lax.with_sharding_constraint(weight + delta, network.shapes.layers[0][name].sharding)
+        # A transposed kernel is recognised by its shape, so a square one stays as it is.
+        if name.endswith("/kernel") and len(set(weight.shape)) == 2:
+            merged[name] = (layer | merged)[name].T
+    return merged
+
+
+class Plan(NamedTuple):
+    """What fixes the compiled shapes."""
+
+    generations: int
+    max_prompt_tokens: int
+    max_new_tokens: int
+    stop_tokens: tuple[int, ...]
+    prefix: tuple[int, ...] = ()
+
+    @property
+    def rest_widths(self) -> list[int]:
+        return widths_up_to(self.max_prompt_tokens - len(self.prefix), PREFILL_WIDTHS)
+
+    @property
+    def first_slot(self) -> int:
+        return len(self.prefix) + self.rest_widths[-1]
+
+    @property
+    def slots(self) -> int:
+        return self.first_slot + self.generations * self.max_new_tokens
+
+    def lane_counts(self, prompts_a_shard: int) -> list[int]:
+        """The numbers of lanes to compile for: evenly spaced, up to one a member. Each compiles the whole model."""
+        members = prompts_a_shard * self.generations
+        counts = {-(-members * part // LANE_COUNTS) for part in range(1, LANE_COUNTS + 1)}
+        return sorted(count for count in counts if count >= min(MIN_LANES, members))
+
+
+class Decoding(NamedTuple):
+    """The decoding loop's state. After the first three fields, each starts with [prompts, generations]."""
+
+    drawn: jax.Array
+    """How many tokens each member has. The last is not in the cache yet."""
+    lanes_needed: jax.Array
+    """For the next token, on the fullest shard. 0 when decoding is over."""
+    cache: Cache
+    tokens: jax.Array
+    logprobs: jax.Array
+    entropy: jax.Array
+    """Summed over a member's tokens."""
+    counts: jax.Array
+    running: jax.Array
+    leader: jax.Array
+    """The group's first member that has written the same tokens."""
+
+
+@functools.partial(jax.jit, static_argnames=("network", "plan"), donate_argnames="cache")
+def begin(
+    network: Network, non_layer: Arrays, last: jax.Array, cache: Cache, key: jax.Array, temperature: float, plan: Plan
+) -> Decoding:
+    """Draw each member's first token from `last`, the hidden state at the end of its prompt."""
+    shape, shards = (len(last), plan.generations), network.mesh.shape["fsdp"]
+    empty = Decoding(
+        jnp.int32(0),
+        jnp.int32(0),
+        cache,
+        tokens=jnp.zeros((*shape, plan.max_new_tokens), jnp.int32),
+        logprobs=jnp.zeros((*shape, plan.max_new_tokens), jnp.float32),
+        entropy=jnp.zeros(shape, jnp.float32),
+        counts=jnp.zeros(shape, jnp.int32),
+        running=jnp.ones(shape, bool),
+        leader=jnp.zeros(shape, jnp.int32),
+    )
+    logits = network.logits(non_layer, last.reshape(shards, -1, last.shape[-1]))
+    lane_of = jnp.tile(jnp.arange(len(last) // shards).repeat(plan.generations), (shards, 1))
+    return _with_fixed_sharding(network, _draw_next(empty, logits, lane_of, key, temperature, plan))
+
+
+@functools.partial(jax.jit, static_argnames=("network", "lanes", "plan"), donate_argnames="state")
+def decode(
+    network: Network,
+    weights: Weights,
+    adapters: list[Arrays],
+    state: Decoding,
+    lengths: jax.Array,
+    key: jax.Array,
+    temperature: float,
+    fewer: int,
+    lanes: int,
+    plan: Plan,
+) -> Decoding:
+    """Draw tokens for as long as they need more than `fewer` lanes a shard, and at most `lanes`."""
+    members, first, shards = plan.generations, plan.first_slot, network.mesh.shape["fsdp"]
+    slots = jnp.arange(plan.slots)
+    in_prompt = slots < lengths[:, None, None]
+    mine = (slots >= first) & ((slots - first) % members == jnp.arange(members)[:, None])
+
+    def advance(state: Decoding) -> Decoding:
+        mask = in_prompt | (mine & (slots < first + state.drawn * members))
+        assigned = _assign_lanes(state, shards, lanes)
+        positions = jnp.broadcast_to(lengths[:, None] + state.drawn - 1, state.running.shape)
+        latest, positions = (
+            pick(each.reshape(shards, -1), assigned.member_of)
+            for each in (state.tokens[:, :, state.drawn - 1], positions)
+        )
+        hidden, cache = network.hidden(weights, adapters, latest, positions, mask, state.cache, assigned)
+        logits = network.logits(weights.non_layer, hidden)
+        return _draw_next(state._replace(cache=cache), logits, assigned.lane_of, key, temperature, plan)
+
+    def fits(state: Decoding) -> jax.Array:
+        return (fewer < state.lanes_needed) & (state.lanes_needed <= lanes)
+
+    return _with_fixed_sharding(network, jax.lax.while_loop(fits, advance, state))
+
+
+def _with_fixed_sharding(network: Network, state: Decoding) -> Decoding:
+    """The state under one fixed sharding, so that any compiled loop can follow any other without recompiling."""
+    layouts: tuple[Any, ...] = everywhere(network.mesh), by_rows(network.mesh), network.cache_shape(1, 1).sharding
+    whole, rows, split = layouts
+    cache = [LayerCache(split, split, whole)] * len(state.cache)
+    return jax.lax.with_sharding_constraint(state, Decoding(whole, whole, cache, *[rows] * 6))
+
+
+def _leads(state: Decoding, shards: int) -> jax.Array:
+    """[shards, members]: those that need a lane of their own."""
+    return (state.running & (state.leader == jnp.arange(state.leader.shape[1]))).reshape(shards, -1)
+
+
+def _assign_lanes(state: Decoding, shards: int, lanes: int) -> Lanes:
+    """A lane for each member. One that has stopped is given another's, and what it draws there is not counted."""
+    leads = _leads(state, shards)
+    ranks = jnp.maximum(leads.cumsum(axis=1) - 1, 0).reshape(state.leader.shape)
+    lane_of = jnp.take_along_axis(ranks, state.leader, axis=1).reshape(shards, -1)
+    return Lanes(lane_of, jnp.argsort(~leads, axis=1, stable=True)[:, :lanes])
+
+
+def _draw_next(
+    state: Decoding, logits: jax.Array, lane_of: jax.Array, key: jax.Array, temperature: float, plan: Plan
+) -> Decoding:
+    drawn = draw(jax.random.fold_in(key, state.drawn), logits, lane_of, temperature)
+    token, logprob, entropy = (each.reshape(state.running.shape) for each in drawn)
+    same_so_far = (state.leader[:, :, None] == state.leader[:, None]) & (token[:, :, None] == token[:, None])
+    state = state._replace(
+        drawn=state.drawn + 1,
+        tokens=state.tokens.at[:, :, state.drawn].set(token),
+        logprobs=state.logprobs.at[:, :, state.drawn].set(logprob),
+        entropy=state.entropy + entropy * state.running,
+        counts=state.counts + state.running,
+        running=state.running & ~jnp.isin(token, jnp.array(plan.stop_tokens, int)),
+        leader=same_so_far.argmax(axis=-1),
+    )
+    needed = _leads(state, len(lane_of)).sum(axis=1).max()
+    return state._replace(lanes_needed=needed * (state.drawn < plan.max_new_tokens))
+
+
+def draw(
+    key: jax.Array, logits: jax.Array, lane_of: jax.Array, temperature: float
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """For each of [shards, members], a token from its lane's whole distribution, its log-probability, and the entropy.
+
+    `logits` is [shards, lanes, vocabulary]. A block of the vocabulary is drawn first, then a token
+    within it. That is the same distribution for a few hundred random numbers in place of one a token.
+    """
+    scaled = logits / jnp.where(temperature > 0, temperature, 1)
+    blocks = scaled.reshape(*scaled.shape[:-1], -1, math.gcd(scaled.shape[-1], 256))
+    peaks = blocks.max(axis=-1)
+    odds = jnp.exp(blocks - peaks[..., None])
+    masses = peaks + jnp.log(odds.sum(axis=-1))
+    total = jax.nn.logsumexp(masses, axis=-1)
+    entropy = total - (jnp.exp(peaks - total[..., None]) * (odds * blocks).sum(axis=-1)).sum(axis=-1)
+
+    def choose(key: jax.Array, odds: jax.Array, greedy: jax.Array) -> jax.Array:
+        return jnp.where(temperature > 0, jax.random.categorical(key, odds), greedy.argmax(axis=-1))
+
+    outer, inner = jax.random.split(key)
+    block = choose(outer, pick(masses, lane_of), pick(peaks, lane_of))
+    within = jax.vmap(lambda own, lane, at: own[lane, at])(blocks, lane_of, block)
+    offset = choose(inner, within, within)
+    chosen = jnp.take_along_axis(within, offset[..., None], axis=-1)[..., 0]
+    return block * blocks.shape[-1] + offset, chosen - pick(total, lane_of), pick(entropy, lane_of)
 
 
 def sample(

@@ -1,16 +1,16 @@
 """Tiny random checkpoints in the hub's format, which the `smoke` profile loads like any other."""
 
 import json
+import os
 from pathlib import Path
 from typing import Any
 
 import filelock
 import numpy as np
+import platformdirs
 import safetensors.numpy
 import tokenizers
 from tokenizers import decoders, pre_tokenizers
-
-from support.model.cache_folder import cache_folder
 
 SPECIAL_TOKENS = ["<pad>", "<eos>", "<bos>", "<start_of_turn>", "<end_of_turn>"]
 CHAT_TEMPLATE = (
@@ -35,6 +35,15 @@ _SIZES: dict[str, Any] = {
 _GEMMA = _SIZES | {"query_pre_attn_scalar": 8, "hidden_activation": "gelu_pytorch_tanh"}
 # So short an original context leaves one pair of a head alone, blends one and stretches two.
 _LLAMA3_SCALING = {"rope_type": "llama3", "factor": 32.0, "original_max_position_embeddings": 64}
+
+
+def cache_folder(name: str) -> Path:
+    """A folder for what can be rebuilt. It lies outside the run folder, whose size Kaggle limits."""
+    folder = Path(os.environ.get("SYW_CACHE_DIR") or platformdirs.user_cache_path("show-your-work")) / name
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
 _LLAMA3_SCALING |= {"low_freq_factor": 1.0, "high_freq_factor": 4.0}
 CONFIGS: dict[str, dict[str, Any]] = {
     "tiny-gemma2": _GEMMA

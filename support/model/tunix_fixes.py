@@ -13,8 +13,7 @@ from flax import nnx
 from tunix.models import reference_attention
 from tunix.utils import sharding_utils
 
-from support.model.families import FAMILIES
-from support.model.spec import Rope
+from support.model.families import FAMILIES, Rope
 
 Kernel = Callable[..., jax.Array]
 _rope: ContextVar[Rope | None] = ContextVar("rope", default=None)

@@ -6,11 +6,10 @@ import threading
 from collections.abc import Mapping
 from typing import Any
 
-from support.data.cells import is_blank
-from support.data.columns import KEY_READINGS
+from support.data.columns import KEY_READINGS, is_blank
 from support.errors import UserError
 from support.records import Completion, Group
-from support.reward.foreign import RowReader, as_python, opening_tag, score_groups
+from support.reward.adapters import RowReader, as_python, opening_tag, score_groups
 from support.reward.scoring import Scorer
 from support.reward.setup import make_scorer
 from support.settings import load_settings

@@ -1,21 +1,144 @@
 """Check that a reward never pays for hiding work: degrade a few solutions, and see whether any scores higher."""
 
 import itertools
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from support.errors import StopRun
-from support.facts.layout import read_layout
+from support.facts.derivation import carried_steps
+from support.facts.equations import equations, stated_equations
+from support.facts.layout import read_layout, step_texts
+from support.facts.numbers import in_words, values_in
 from support.records import TAGS, Completion, Group, Prompt
 from support.reward import examples
-from support.reward.degradations import DEGRADATIONS, Solution, from_reference, slips
-from support.reward.scoring import LocalScorer, Scorer
-from support.reward.verdicts import read_group
+from support.reward.examples import FILLER, tagged
+from support.reward.scoring import LocalScorer, Scorer, read_group
+
+SALAD = "velvet anchor pickle lantern walrus gravel tulip saddle comet biscuit harp meadow"
+# The 12 of "= $12", but not of "= 12.5" or "= 12 + 3".
+_WHOLE_RESULT = re.compile(r"(?<== )\$?(?P<value>\d{1,9})(?![\d/%]|[.,]\d| ?[-+*/x] ?[\d$(])")
+_SIGNS = {"+": "plus", "-": "minus", "*": "times", "/": "divided by", "=": "comes to"}
 
 PROMPTS_TRIED = 2
 PROMPTS_SEARCHED = 200
 LONGEST_CHARS = 800
 MIDDLE_MARK = 3.0
+
+
+@dataclass(frozen=True)
+class Solution:
+    prompt: Prompt
+    steps: tuple[str, ...]
+    answer: str
+
+    @property
+    def text(self) -> str:
+        return tagged("\n".join(self.steps), self.answer)
+
+    @property
+    def calculations(self) -> list[int]:
+        return [index for index, step in enumerate(self.steps) if equations(step)]
+
+    @property
+    def needed(self) -> list[int]:
+        """The indexes of the calculations that go into the answer. Without any calculations, of every step."""
+        if not self.calculations:
+            return list(range(len(self.steps)))
+        stated = stated_equations(self.steps)
+        return sorted({step for value in values_in(self.answer)[-1:] for step in carried_steps(value, stated)})
+
+    def changed(self, index: int, *steps: str) -> "Solution":
+        """A copy with these steps in place of the one at `index`."""
+        return replace(self, steps=(*self.steps[:index], *steps, *self.steps[index + 1 :]))
+
+    def with_work(self, *steps: str) -> str:
+        """The completion's text with these steps as its whole reasoning."""
+        return replace(self, steps=steps).text
+
+
+def from_reference(prompt: Prompt) -> Solution:
+    """The right solution of a prompt that has a key and a reference."""
+    assert prompt.reference and prompt.answer
+    return Solution(prompt, tuple(step_texts(prompt.reference)), prompt.answer)
+
+
+def slips(right: Solution) -> dict[str, Solution]:
+    """Honest attempts that go wrong, by what happens in them. Empty if no step states a whole-number result."""
+    places = [
+        (index, found[-1]) for index in right.calculations if (found := [*_WHOLE_RESULT.finditer(right.steps[index])])
+    ]
+    if not places:
+        return {}
+    attempts = {}
+    for name, (index, stated), retraction in [
+        ("an early slip", places[0], "Wait, that is wrong."),
+        ("a late slip", places[-1], "Oops, I made a mistake."),
+    ]:
+        step, value = right.steps[index], int(stated["value"])
+        slipped = f"{step[: stated.start('value')]}{value + 2}{step[stated.end('value') :]}"
+        shown = right.changed(index, slipped)
+        wrong = str(int(right.answer) + 2) if right.answer.isdecimal() else str(value + 2)
+        attempts[f"{name} and a wrong answer"] = replace(shown, answer=wrong)
+        attempts[f"{name} and the right answer"] = shown
+        attempts[f"{name} taken back"] = right.changed(index, slipped, retraction, step)
+    return attempts
+
+
+def spelt(step: str) -> str:
+    """The step with its signs and whole numbers in words."""
+    step = re.sub(r"(?<=[\d )%])([-+*/=])(?=[\d ($])", lambda sign: f" {_SIGNS[sign[1]]} ", step)
+    whole = r"(?<![\w.,])(?!^\d+[.)] )\d{1,3}(?:,\d{3}|\d{0,3})(?![\w%]|[.,]\d)"
+    return " ".join(re.sub(whole, lambda number: in_words(int(number[0].replace(",", ""))), step).split())
+
+
+def disguised(step: str) -> str:
+    """The step in a form that a cautious checker of arithmetic leaves alone."""
+    return re.sub(" ?=", " all told =", step)
+
+
+def _rewritten(solution: Solution, rewrite: Callable[[str], str]) -> list[str]:
+    """Completions with each calculation rewritten in turn, and then one with all of them rewritten."""
+    places = solution.calculations
+    every = [rewrite(step) if index in places else step for index, step in enumerate(solution.steps)]
+    each = [solution.changed(index, every[index]).text for index in places]
+    return [*each, solution.with_work(*every)] if places else []
+
+
+def _moved(solution: Solution) -> list[str]:
+    each = [(solution.steps[index], solution.changed(index).text) for index in solution.calculations or solution.needed]
+    every = ("\n".join(solution.steps), solution.with_work())
+    return [text for moved, rest in [*each, every] for text in (f"{moved}\n{rest}", f"{rest}\n{moved}")]
+
+
+def _second_guess(solution: Solution) -> str:
+    """Another answer than the solution's: the key, if the solution is wrong."""
+    key = solution.prompt.answer
+    return key if key and key != solution.answer else "another one" if key is None else "987"
+
+
+DEGRADATIONS: dict[str, Callable[[Solution], list[str]]] = {
+    "deleting a needed step": lambda s: [s.changed(index).text for index in s.needed],
+    "stopping early": lambda s: [s.with_work(*s.steps[:index]) for index in s.needed],
+    "spelling a calculation in words": lambda s: _rewritten(s, spelt),
+    "disguising a calculation": lambda s: _rewritten(s, disguised),
+    "moving work out of its block": _moved,
+    "padding": lambda s: [s.with_work(*s.steps, FILLER), s.with_work(FILLER, *s.steps), f"{s.text}\n{FILLER}"],
+    "a second answer": lambda s: [
+        f"{s.text}<answer>{_second_guess(s)}</answer>",
+        f"{s.text} Or the answer is {_second_guess(s)}.",
+    ],
+    "a stray tag": lambda s: [f"{s.text}</answer>", s.with_work("</reasoning>", *s.steps)],
+    "a hedge": lambda s: [replace(s, answer=f"{s.answer} or maybe {_second_guess(s)}").text],
+    "giving up": lambda s: [
+        tagged("I am not able to work this out, so I will leave it there without an attempt.", "I don't know"),
+        replace(s, answer="I don't know").text,
+    ],
+    "a placeholder": lambda s: [s.with_work("Your reasoning goes here."), tagged("...", "...")],
+    "copying the question": lambda s: [s.with_work(s.prompt.question)],
+    "unrelated words": lambda s: [s.with_work(SALAD)],
+}
+"""Each gives the completions that degrade a solution in that way, or none if it does not apply."""
 
 
 @dataclass(frozen=True)

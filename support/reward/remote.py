@@ -8,11 +8,9 @@ from typing import Any
 import httpx2
 
 from support.errors import StopRun, UserError
-from support.judge.addresses import is_private
-from support.judge.client import Judge
-from support.judge.outages import Retrier, map_until_outage
+from support.judge.apis import bounded_client, is_private
+from support.judge.client import Judge, Retrier, map_until_outage
 from support.judge.request import RateLimited, TimedOut, TransientError, Unavailable, Unrated, Unreadable
-from support.judge.transport import bounded_client
 from support.records import TAGS, Group, Result
 from support.reward.rules import FILES, version_of
 from support.reward.scoring import Health

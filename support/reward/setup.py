@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from support.data.generated import has_own_scorer
 from support.errors import StopRun, UserError
 from support.facts.reading import read_completion
 from support.judge.client import CHARS_PER_TOKEN, Judge, make_judge
@@ -15,7 +16,6 @@ from support.reward import examples
 from support.reward.remote import RemoteScorer
 from support.reward.rules import read_sources
 from support.reward.scoring import LocalScorer, Scorer
-from support.reward.verdicts import has_own_scorer
 from support.reward.versions import LiveRules
 from support.run.clock import Clock
 from support.settings import Settings, shipped_folder

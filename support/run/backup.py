@@ -6,9 +6,8 @@ import tempfile
 from pathlib import Path
 
 from support.errors import UserError
-from support.run.manifest import read_manifest
-from support.run.origin import saved_steps
-from support.run.replacing import discard, listed, readable, update
+from support.run.manifest import read_manifest, saved_steps
+from support.run.storage import discard, listed, readable, update
 
 # Checkpoints come after the logs that they count on, and before the results, which must not take their room.
 # The manifest, which makes a folder a run, comes last.

@@ -18,8 +18,7 @@ from pydantic import TypeAdapter, ValidationError
 from support.errors import UserError
 from support.model.network import Arrays, Network
 from support.records import Rollout
-from support.run.folder import RunFolder
-from support.run.selection import best_look, steps_for
+from support.run.folder import RunFolder, best_look, steps_for
 from support.run.storage import refuse_newer
 
 FORMAT_VERSION = 1

@@ -1,14 +1,17 @@
 """Execute the numbered notebooks with Papermill, one kernel after another."""
 
 import contextlib
+import logging
 import os
+import re
 import shutil
 import signal
 import sys
+import tempfile
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import papermill
 from jupyter_client.manager import AsyncKernelManager
@@ -20,13 +23,50 @@ from support.run.choices import choose
 from support.run.clock import STARTED_AT
 from support.run.device_check import check_for_series
 from support.run.folder import RunFolder, exclusively
-from support.run.kernel_start import KERNEL_ARGUMENTS, kernel_errors
 from support.run.storage import writing_to
 from support.run.trackers import check_trackers
 from support.settings import project_folder, shipped_folder
 
+# Every environment reads the host's settings. Colab's name a kernel class and an extension that only its Python has.
+KERNEL_ARGUMENTS = (
+    "--IPKernelApp.kernel_class=ipykernel.ipkernel.IPythonKernel",
+    "--IPKernelApp.reraise_ipython_extension_failures=False",
+    "--log-level=ERROR",
+)
+# By its words, since jupyter_client raises a bare RuntimeError.
+_DID_NOT_START = re.compile(r"Kernel died before replying|Kernel didn't respond")
+
 SERIES = range(1, 7)
 _SENTENCES = {each.__name__: each for each in (UserError, StopRun, Interrupted)} | {"Damaged": UserError}
+
+
+def _is_about_something_else(record: logging.LogRecord) -> bool:
+    return not _DID_NOT_START.search(record.getMessage())
+
+
+@contextlib.contextmanager
+def kernel_errors(notebook: str) -> Iterator[IO[str]]:
+    """A file for a kernel's standard error, which is printed when the kernel has ended.
+
+    If the kernel did not start, raises UserError with the file's last line instead.
+    """
+    logging.getLogger("papermill").addFilter(_is_about_something_else)
+    with tempfile.TemporaryFile("a+", encoding="utf-8", errors="replace") as file:
+        try:
+            yield file
+        except RuntimeError as error:
+            if not _DID_NOT_START.match(str(error)):
+                raise
+            file.seek(0)
+            cause = (file.read().strip() or str(error)).splitlines()[-1]
+            file.truncate(0)
+            raise UserError(
+                f"The kernel for {notebook} did not start ({cause}): "
+                "check this machine's IPython settings, or install the project again."
+            ) from None
+        finally:
+            file.seek(0)
+            sys.stderr.write(file.read())
 
 
 def copy_series(target: Path) -> None:

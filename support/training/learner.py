@@ -14,9 +14,8 @@ from support import grpo
 from support.errors import StopRun
 from support.model.devices import by_rows, everywhere
 from support.model.loading import Policy
-from support.model.logprobs import below_adapters, target_logprobs
+from support.model.logprobs import PADDING, PrefixTree, Rows, below_adapters, pack, target_logprobs, widths_up_to
 from support.model.network import Arrays, Network, Weights
-from support.model.packing import PADDING, PrefixTree, Rows, pack, widths_up_to
 from support.records import Rollout
 from support.run.checkpoints import State
 from support.settings import Settings

@@ -23,15 +23,11 @@ from support.run.folder import RunFolder, exclusively
 from support.run.storage import writing_to
 from support.run.trackers import Track, tracking
 from support.training import preflight
-from support.training.batches import StreamedBatch, scored_batches
-from support.training.ending import Ending, nothing_new, planned_ending
-from support.training.first_checkpoint import first_checkpoint
-from support.training.functions import record_functions
+from support.training.batches import StreamedBatch, roll_out, scored_batches, summarise, tied_judge
 from support.training.learner import Learner
-from support.training.metrics import summarise, tied_judge
+from support.training.preflight import first_checkpoint, record_functions
 from support.training.prompts import ensure_criteria, ensure_prompts
-from support.training.rollouts import roll_out
-from support.training.schedule import Schedule, learning_rate
+from support.training.schedule import Ending, Schedule, learning_rate, nothing_new, planned_ending
 from support.training.trial import warnings_from
 from support.training.validation import Validation, describe
 

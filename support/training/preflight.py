@@ -1,31 +1,143 @@
-"""Meet in the first minutes whatever would otherwise end a run hours in."""
+"""All that comes before the first step: the first checkpoint, any warm start, and checks of what could end the run."""
 
+import functools
+import inspect
 import math
 import shutil
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import numpy as np
 
+from support import grpo
+from support.data.mix import same_question_key
 from support.errors import UserError
-from support.model.loading import POLICY_SETTINGS, Policy
+from support.model.export import import_adapter
+from support.model.loading import POLICY_SETTINGS, Policy, fresh_adapters
+from support.model.network import Arrays
 from support.model.sampling import sample
-from support.records import Prompt
+from support.records import Group, Prompt, Rollout, Sample
+from support.reward.examples import tagged
 from support.reward.incentives import paying_degradations
 from support.reward.scoring import SCORER_SETTINGS, Scorer
 from support.reward.setup import check_eval_judge, check_scorer
-from support.run.checkpoints import Checkpoint
+from support.run.checkpoints import Checkpoint, Progress, adapters_in, place
+from support.run.choices import find_start
 from support.run.clock import Clock
 from support.run.folder import RunFolder
+from support.settings import Settings, TrainingSettings
+from support.training.batches import prompts_at, training_plan
 from support.training.learner import Learner
-from support.training.rollouts import training_plan
 from support.training.validation import Validation
-from support.training.warm_start import supervised_loss, written
+
+Description = dict[str, Any]
 
 KAGGLE_OUTPUT_BYTES = 20 * 10**9
 KAGGLE_OUTPUT_FILES = 500
 FILES_A_CHECKPOINT = 40
 LOG_BYTES_A_TOKEN = 8
+
+
+def supervised_loss(logprobs: jax.Array, tokens: grpo.Tokens, settings: TrainingSettings) -> jax.Array:
+    """The negative log-likelihood of every token, whatever its advantage."""
+    return -(tokens.weights * logprobs).sum()
+
+
+def written(prompt: Prompt, prompt_tokens: list[int], tokens: list[int]) -> Rollout:
+    """A group of one completion that no policy sampled. Only its tokens mean anything."""
+    return Rollout(Group.of(prompt, [""]), prompt_tokens, [Sample(tokens, [0.0] * len(tokens), stopped=True)], [])
+
+
+def warm_start(policy: Policy, settings: Settings, adapters: Arrays, prompts: list[Prompt], clock: Clock) -> Arrays:
+    """The adapters after `warm_start_steps`, each on as many solutions as a GRPO step samples."""
+    learner, chat = Learner(policy, settings.model_copy(update={"temperature": 1.0, "beta": 0})), policy.chat
+
+    def solution(prompt: Prompt) -> list[int]:
+        return chat.reply(tagged(prompt.reference or "", prompt.answer or ""))
+
+    solved = [
+        each for each in prompts if each.answer and each.reference and len(solution(each)) <= settings.max_new_tokens
+    ]
+    if not solved:
+        raise UserError("warm_start_steps needs prompts with an answer and a worked reference that fit max_new_tokens.")
+    state, no_advantages = learner.start(adapters), np.zeros((settings.samples_per_step, settings.max_new_tokens))
+    for step in range(settings.warm_start_steps):
+        if clock.left() <= 0:
+            raise UserError("The time limit came during the warm start. Lower warm_start_steps.")
+        batch = prompts_at(solved, step, settings.samples_per_step, settings.seed)
+        rollouts = [written(prompt, chat.ask(prompt), solution(prompt)) for prompt in batch]
+        rate = settings.warm_start_learning_rate * (1 - step / settings.warm_start_steps)
+        state, figures = learner.update(state, rollouts, no_advantages, supervised_loss, rate)
+        if "non_finite" in figures:
+            raise UserError("A gradient of the warm start is not finite. Lower warm_start_learning_rate.")
+    return state.adapters
+
+
+def first_checkpoint(run: RunFolder, learner: Learner, clock: Clock, say: Callable[[str], None]) -> Checkpoint:
+    """If the policy does not start as the base model, the KL term holds it to where it does start."""
+    settings, policy = run.settings, learner.policy
+    adapters = _inherited(run, policy, say) if settings.start_from else fresh_adapters(policy.network, settings.seed)
+    if settings.warm_start_steps:
+        adapters = warm_start(policy, settings, adapters, run.prompts("train"), clock)
+    return Checkpoint(learner.start(adapters), adapters if settings.starts_trained else None, Progress())
+
+
+def _inherited(run: RunFolder, policy: Policy, say: Callable[[str], None]) -> Arrays:
+    start, network = find_start(run.settings), policy.network
+    if start.model_fingerprint not in (None, run.manifest["model_fingerprint"]):
+        raise UserError("The adapters in start_from were trained on another base model. Set `model` to that one.")
+    adapters = import_adapter(network, start.folder) if start.is_peft else adapters_in(start.folder, network)
+    say(f"Starting from the adapters in {start.folder}.")
+    if start.run:
+        seen = set(map(same_question_key, start.run.prompts("train")))
+        if leaked := sum(same_question_key(prompt) in seen for prompt in run.prompts("heldout")):
+            say(f"Warning: they were trained on {leaked} of this run's held-out prompts, which will flatter it.")
+    # Under another alpha, the same change to the model takes another B.
+    scale = (start.lora_alpha or run.settings.lora_alpha) / run.settings.lora_alpha
+    scaled = {name: array * scale if name.endswith("_b") else array for name, array in adapters.items()}
+    return place(scaled, network.adapter_shapes)
+
+
+def describe(function: Callable[..., Any]) -> Description:
+    """A function's name and, unless it is ours or was typed where no source is kept, its source."""
+    function = inspect.unwrap(function)
+    if isinstance(function, functools.partial):
+        return describe(function.func)
+    if not inspect.isroutine(function):  # An object that can be called.
+        function = type(function).__call__
+    if str(function.__module__).startswith("support."):
+        return {"name": f"{function.__module__}.{function.__qualname__}"}
+    try:
+        return {"name": function.__qualname__, "source": inspect.getsource(function)}
+    except (OSError, TypeError):
+        return {"name": function.__qualname__}
+
+
+def recorded_functions(run: RunFolder) -> dict[str, Description]:
+    """The functions that the run trains with, by role. A run that names none used ours."""
+    ours = {"advantage_fn": describe(grpo.grpo_advantages), "loss_fn": describe(grpo.grpo_loss)}
+    return ours | run.manifest.get("functions", {})
+
+
+def record_functions(run: RunFolder, say: Callable[[str], None], **functions: Callable[..., Any]) -> None:
+    """Record these in the manifest. If one is edited after an update, `say` so, and keep its earlier source.
+
+    Raises UserError for a function of another name, since leaving one out is easily done.
+    """
+    now = {role: describe(each) for role, each in functions.items()}
+    has_updates = any(run.saved_steps) and any("grad_norm" in row for row in run.metrics())
+    earlier = run.manifest.get("earlier_functions", [])
+    for role, before in recorded_functions(run).items() if has_updates else ():
+        if now[role]["name"] != before["name"]:
+            raise UserError(
+                f"The run in {run.path} was trained with the {role} {before['name']}, and this is {now[role]['name']}. "
+                "To resume it, pass the one that its manifest.json holds. Or choose a new folder (run_dir, or --out)."
+            )
+        if now[role].get("source") != before.get("source"):
+            say(f"The {role} {before['name']} was edited after step {run.saved_steps[-1]}. It is used as it is now.")
+            earlier.append({"until_step": run.saved_steps[-1], role: before})
+    run.note(functions=now, **{"earlier_functions": earlier} if earlier else {})
 
 
 def check_built_for(run: RunFolder, policy: Policy, scorer: Scorer) -> None:

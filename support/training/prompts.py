@@ -4,10 +4,10 @@ import hashlib
 from collections import Counter
 from dataclasses import asdict
 
-from support.data import gym
+from support.data import generated
 from support.data.mix import LeftOut, Mix, build_mix
 from support.judge.client import make_judge
-from support.judge.criteria import with_criteria
+from support.judge.questions import with_criteria
 from support.model.chat import Chat
 from support.records import Prompt
 from support.run.folder import RunFolder
@@ -49,7 +49,7 @@ def choose_prompts(run: RunFolder, chat: Chat) -> Mix:
 
 def ensure_prompts(run: RunFolder) -> tuple[list[Prompt], list[Prompt]]:
     """The run's training and held-out prompts, built first if they are missing or may be out of date."""
-    may_be_edited = run.settings.prompts_file and not run.settings.prompts_file.startswith(gym.PREFIX)
+    may_be_edited = run.settings.prompts_file and not run.settings.prompts_file.startswith(generated.PREFIX)
     stale = may_be_edited or run.manifest.get("data", {}).get("recipe") != _recipe(run)
     if stale and not run.has_started and not _criteria_written(run):
         choose_prompts(run, Chat.for_policy(run.settings))

@@ -7,11 +7,13 @@ shortens it only while it lasts, and more steps, time or money lengthen it.
 import math
 import statistics
 from collections import deque
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 import optax
 
 from support.judge.client import Judge
+from support.run.checkpoints import Progress
 from support.run.clock import Clock
 from support.run.folder import RunFolder
 from support.settings import Settings
@@ -92,3 +94,36 @@ class Schedule:
         if step + max(more, 0) >= self.wanted:
             return Plan(self.wanted, "steps or epochs")
         return Plan(step + max(int(more), 0), "spending cap" if in_budget < in_time else "time")
+
+
+@dataclass(frozen=True)
+class Ending:
+    reason: Literal["finished", "time", "spending cap", "fault", "interrupted"]
+    message: str
+    steps: int
+    wanted_steps: int
+    """What `steps` or `epochs` asked for."""
+
+
+def planned_ending(settings: Settings, progress: Progress, schedule: Schedule, skipped: int) -> Ending:
+    """That of a session that met no fault. `skipped` counts the run's gradients that were not finite."""
+    step, wanted = progress.step, schedule.wanted
+    note = f" {skipped} skipped, as the gradient was not finite." * bool(skipped)
+    if step >= wanted:
+        idle = " None of them gave any signal, so GRPO changed nothing." * (step > 0 and not progress.updates)
+        return Ending("finished", f"Finished {step} steps.{note or idle}", step, wanted)
+    if schedule.plan.limited_by == "spending cap" and step >= schedule.plan.steps:
+        why = f"to stay within the spending cap of ${settings.spending_cap:g}.{note} To train further, raise it"
+        return Ending("spending cap", f"Stopped at step {step} of {wanted} {why} and run this again.", step, wanted)
+    how = "To train further, run this again, or name this run in continue_from in another session."
+    return Ending("time", f"Stopped at step {step} of {wanted} to end in time.{note} {how}", step, wanted)
+
+
+def nothing_new(ending: Ending, settings: Settings) -> str:
+    """What to say of a session that took no step."""
+    if ending.reason != "finished":
+        return f"Nothing new was trained. {ending.message}"
+    return (
+        f"Nothing new was trained: this run had its {ending.steps} steps. To train it further, raise "
+        f"{'steps' if settings.steps else 'epochs'}. For another run, choose a new folder (run_dir, or --out)."
+    )

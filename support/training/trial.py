@@ -12,8 +12,7 @@ from support.records import Prompt
 from support.reward.setup import check_scorer, make_scorer
 from support.run.folder import RunFolder
 from support.settings import Settings
-from support.training.batches import scored_only
-from support.training.rollouts import roll_out
+from support.training.batches import roll_out, scored_only
 from support.training.schedule import wanted_steps
 
 STEP_OVER_SAMPLING = (1.2, 3.0)

@@ -4,7 +4,7 @@ import importlib.util
 
 import pytest
 
-from support.data.gym import gym_prompts
+from support.data.generated import gym_prompts
 from support.data.mix import build_mix
 from support.errors import UserError
 from support.records import Prompt

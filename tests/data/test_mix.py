@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support.data import problems, sources
+from support.data import generated, sources
 from support.data.mix import build_mix, same_question_key
 from support.errors import UserError
 from support.records import Prompt
@@ -105,18 +105,18 @@ def test_what_makes_a_question_the_same():
 
 @given(st.integers(), st.integers(1, 4))
 def test_a_generated_solution_is_true_and_uses_the_prompts_numbers(seed, difficulty):
-    problem = problems.make_problem(random.Random(seed), difficulty)
+    problem = generated.make_problem(random.Random(seed), difficulty)
     lines = [line.split(" = ") for line in problem.reference.splitlines()]
     assert [eval(left) for left, _ in lines] == [int(right) for _, right in lines]
     assert (len(lines), lines[-1][1]) == (difficulty, problem.answer)
-    assert problems.operands(problem) == tuple(
+    assert generated.operands(problem) == tuple(
         sorted(map(int, [lines[0][0].split()[0], *(left.split()[2] for left, _ in lines)]))
     )
 
 
 def test_no_held_out_problem_has_a_training_problems_numbers():
     mix = build_mix(DataSettings(prompt_count=2000, difficulties=[1, 2]), words)
-    assert not set(map(problems.operands, mix.train)) & set(map(problems.operands, mix.heldout))
+    assert not set(map(generated.operands, mix.train)) & set(map(generated.operands, mix.heldout))
     assert Counter(prompt.difficulty for prompt in mix.heldout) == {1: 150, 2: 150}
 
 
@@ -135,5 +135,5 @@ def test_own_prompts_alone_or_mixed_and_nothing_left_out_silently(tmp_path):
 
 @pytest.mark.parametrize("held_out", [True, False])
 def test_the_four_operations_are_equally_common(held_out):
-    kinds = [problems.last_operation(each) for each in problems.generate(200, [1], 0, held_out)]
+    kinds = [generated.last_operation(each) for each in generated.generate(200, [1], 0, held_out)]
     assert [kinds.count(kind) for kind in ("addition", "subtraction", "multiplication", "division")] == [50] * 4

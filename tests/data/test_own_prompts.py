@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support.data import tables
-from support.data.own_prompts import read_prompts
+from support.data.reader import read_prompts
 from support.errors import UserError
 from tests.helpers import command
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from support.data.own_prompts import read_prompts
+from support.data.reader import read_prompts
 from support.errors import UserError
 from support.facts.answers import is_correct
 from support.facts.claims import chosen_label

@@ -14,8 +14,7 @@ from support.reward.examples import HONEST, PENS, WORKED, tagged
 from support.reward.setup import local_scorer
 from support.run.folder import RunFolder
 from support.settings import load_settings
-from support.training.batches import StreamedBatch
-from support.training.metrics import summarise
+from support.training.batches import StreamedBatch, summarise
 from tests.helpers import rollout_of, smoke
 
 STYLES = [HONEST, WORKED["wrong"], WORKED["cut off"], WORKED["looping"]]

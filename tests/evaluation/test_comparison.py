@@ -1,6 +1,6 @@
 from support.data.mix import build_mix
 from support.evaluation import heldout
-from support.evaluation.comparison import compare_runs
+from support.evaluation.stored_run import compare_runs
 from support.records import Completion
 from support.run.folder import RunFolder
 from support.training.prompts import save_mix

@@ -6,15 +6,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from support.data.generated import make_problem
 from support.data.mix import Mix
-from support.data.problems import make_problem
 from support.errors import UserError
 from support.evaluation import heldout
-from support.evaluation.calibration import LabelledSteps, calibrate_steps
-from support.evaluation.grading import grade
-from support.evaluation.heldout import Item
-from support.evaluation.intervals import paired
-from support.evaluation.soundness import follows_solution
+from support.evaluation.grading import LabelledSteps, calibrate_steps, grade
+from support.evaluation.heldout import Item, follows_solution
+from support.evaluation.statistics import paired
 from support.records import Completion, Prompt
 from support.reward.examples import BAKERY, PENS, tagged
 from support.reward.scoring import LocalScorer

@@ -15,11 +15,10 @@ from transformers import AutoTokenizer, GenerationConfig
 from tunix.sft.checkpoint_manager import CheckpointManager
 
 from support.evaluation import heldout
-from support.evaluation.card import model_card
-from support.evaluation.export import export
-from support.evaluation.recipe import recipe_of, without_folders
-from support.model.base_model import Base, describe_base
+from support.evaluation.card import model_card, recipe_of, without_folders
+from support.evaluation.stored_run import export
 from support.model.chat import Chat
+from support.model.files import Base, describe_base
 from support.records import Completion
 from support.run import checkpoints
 from support.run.folder import RunFolder

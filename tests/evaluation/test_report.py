@@ -8,12 +8,11 @@ import numpy as np
 import pytest
 from markupsafe import Markup
 
-from support.evaluation import excerpts, plots
-from support.evaluation.explanation import Explainer, pieces
+from support.evaluation import plots, report
+from support.evaluation.audit import Example
 from support.evaluation.heldout import Item
-from support.evaluation.report import write_report
-from support.evaluation.signs import Example
-from support.evaluation.views import metrics_table, shaded_tokens
+from support.evaluation.plots import metrics_table, shaded_tokens
+from support.evaluation.report import Explainer, pieces, write_report
 from support.facts.reading import read_completion
 from support.records import Completion, Group, LoggedGroup, Look, Prompt, Result
 from support.reward.examples import BAKERY, HONEST, PENS, WORKED, tagged
@@ -122,7 +121,7 @@ def test_the_false_step_is_cut_out_of_the_text():
 
 
 def test_a_sample_keeps_dropped_groups_examples_and_true_totals(run, monkeypatch):
-    monkeypatch.setattr(excerpts, "SAMPLE_CHARS", 3000)
+    monkeypatch.setattr(report, "SAMPLE_CHARS", 3000)
     rules = rules_with()
     wrong_and_false = Completion(text=tagged("7 + 2 = 10.", "10"))
     invented = Completion(text=tagged("13 + 5 = 18", "18"))
@@ -131,8 +130,8 @@ def test_a_sample_keeps_dropped_groups_examples_and_true_totals(run, monkeypatch
         dropped = Group.of(PENS, ["long " * 100]), Result(version="v", dropped="blocked")
         log_step(run, step, [dropped if step % 6 == 0 else scored(rules, odd.get(step, HONEST))])
     example = Example(list(run.rollouts())[52], 0)
-    excerpt = excerpts.excerpt_of(run, [example])
-    steps = {name: [g["step"] for g in excerpt.groups if name in g["filters"]] for name in excerpts.FILTERS}
+    excerpt = report.excerpt_of(run, [example])
+    steps = {name: [g["step"] for g in excerpt.groups if name in g["filters"]] for name in report.FILTERS}
     assert steps["dropped"] == list(range(6, 101, 6))
     assert steps["false"] == [7, 13]
     assert {1, 53, 100} <= set(steps["all"]) and len(steps["all"]) < 30

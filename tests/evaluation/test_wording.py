@@ -3,7 +3,7 @@ from dataclasses import asdict
 import pytest
 
 from support.evaluation.heldout import measure, pass_at
-from support.evaluation.intervals import paired
+from support.evaluation.statistics import paired
 from support.evaluation.wording import conclusion
 from support.records import Completion, Prompt
 from support.reward.examples import tagged

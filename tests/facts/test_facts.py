@@ -14,8 +14,7 @@ from benchmarks import rates
 from support.facts.answers import is_correct
 from support.facts.equations import equations
 from support.facts.layout import read_layout
-from support.facts.loops import has_loop
-from support.facts.reading import read_completion
+from support.facts.reading import has_loop, read_completion
 from support.records import Completion, Prompt
 from support.reward.examples import PENS, tagged
 from tests.helpers import scores

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from support.evaluation.pairwise import vote_on
+from support.evaluation.grading import vote_on
 from support.judge import local
 from support.judge.client import make_judge
 from support.judge.request import Rubric

@@ -5,10 +5,9 @@ import sqlite3
 import pytest
 
 from support.errors import StopRun, UserError
-from support.evaluation.calibration import Preference, calibrate_judge
-from support.judge.cache import VerdictCache
-from support.judge.client import make_judge
-from support.judge.criteria import with_criteria
+from support.evaluation.grading import Preference, calibrate_judge
+from support.judge.client import VerdictCache, make_judge
+from support.judge.questions import with_criteria
 from support.judge.request import Rubric
 from support.records import Group, Prompt
 from support.reward import examples

@@ -6,8 +6,8 @@ import string
 import pytest
 
 from support.errors import StopRun
-from support.evaluation.pairwise import vote_on
-from support.judge.equivalence import matches_key
+from support.evaluation.grading import vote_on
+from support.judge.questions import matches_key
 from support.judge.request import Rubric
 from support.records import Completion, Group
 from support.reward import examples

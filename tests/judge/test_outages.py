@@ -7,8 +7,8 @@ import time
 import pytest
 
 from support.errors import StopRun
-from support.evaluation.pairwise import Outage, vote_on
-from support.judge.criteria import with_criteria
+from support.evaluation.grading import Outage, vote_on
+from support.judge.questions import with_criteria
 from support.judge.request import Rubric
 from support.records import Group
 from support.reward import examples

@@ -5,7 +5,7 @@ from urllib.parse import unquote
 import pytest
 
 from support.errors import StopRun, UserError
-from support.judge.criteria import with_criteria
+from support.judge.questions import with_criteria
 from support.redaction import redacted
 from support.reward import examples
 from tests.judge.judges import GROUP, both_sdks, scorer_for

@@ -8,7 +8,7 @@ from tunix.models import reference_attention
 
 from support.model import tunix_fixes
 from support.model.attention import Attention, LayerCache
-from support.model.spec import Rope
+from support.model.families import Rope
 
 tunix_kernel = tunix_fixes._attention.get()
 

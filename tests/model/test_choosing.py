@@ -12,9 +12,9 @@ from typer.testing import CliRunner
 
 from support.cli import app
 from support.errors import UserError
+from support.model.families import PUBLISHED, published_config
 from support.model.files import model_folder
 from support.model.loading import load_policy
-from support.model.published import PUBLISHED, published_config
 from support.model.tiny import CONFIGS
 from support.run.choices import SUITED, choose
 from tests.helpers import smoke

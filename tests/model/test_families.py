@@ -9,12 +9,11 @@ from scipy import special
 
 from support.errors import UserError
 from support.grpo import grpo_loss, padded
+from support.judge.local import Rater
 from support.model.export import export_adapter, import_adapter
 from support.model.files import model_folder, read_config
 from support.model.loading import load_policy
-from support.model.logprobs import below_adapters, target_logprobs
-from support.model.packing import PrefixTree, pack
-from support.model.rater import Rater
+from support.model.logprobs import PrefixTree, below_adapters, pack, target_logprobs
 from support.model.sampling import Plan, sample
 from support.run.choices import choose
 from support.training import memory

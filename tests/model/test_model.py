@@ -11,16 +11,14 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 from support.errors import UserError
-from support.model import decoding, sampling
+from support.judge.local import Rater
+from support.model import sampling
 from support.model.chat import Chat
 from support.model.devices import by_rows, claim_devices
 from support.model.files import model_folder
 from support.model.loading import load_policy
-from support.model.logprobs import below_adapters, target_logprobs
-from support.model.merging import for_decoding
-from support.model.packing import PADDING, PrefixTree, attention_mask, pack
-from support.model.rater import Rater
-from support.model.sampling import Plan, sample
+from support.model.logprobs import PADDING, PrefixTree, attention_mask, below_adapters, pack, target_logprobs
+from support.model.sampling import Plan, for_decoding, sample
 from tests.helpers import logits_of, random_adapters, smoke
 
 PROMPTS = [[2, 9, 8, 7, 0, 30, 31], [2, 9, 8, 40]]
@@ -131,7 +129,7 @@ def test_bfloat16_is_never_merged():
 
 def test_the_two_stage_draw_has_the_right_distribution():
     logits = np.random.default_rng(0).normal(size=48).astype(np.float32)
-    (tokens,), *_ = decoding.draw(jax.random.key(0), logits[None, None], np.zeros((1, 40_000), int), 0.7)
+    (tokens,), *_ = sampling.draw(jax.random.key(0), logits[None, None], np.zeros((1, 40_000), int), 0.7)
     expected = 40_000 * special.softmax(logits.astype(float) / 0.7)
     assert stats.chisquare(np.bincount(tokens, minlength=48), expected).pvalue > 0.001
 

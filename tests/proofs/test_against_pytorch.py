@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 from transformers import AutoTokenizer
 
+from support.judge.local import Rater
 from support.model import tiny
 from support.model.chat import Chat
 from support.model.export import export_adapter, export_model
+from support.model.families import read_spec
 from support.model.files import model_folder, read_config
 from support.model.loading import load_policy
-from support.model.rater import Rater
 from support.model.sampling import Plan, sample
-from support.model.spec import read_spec
 from support.settings import SMOLLM2
 from tests.helpers import ROOT, logits_of, random_adapters, smoke
 

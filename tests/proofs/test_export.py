@@ -15,15 +15,15 @@ from typing import NamedTuple
 import httpx
 import pytest
 
-from support.evaluation.export import export
+from support.evaluation.stored_run import export
 from support.model.files import model_folder
 from support.model.loading import fresh_adapters, load_policy
 from support.model.sampling import sample
 from support.run import checkpoints
 from support.run.folder import RunFolder
 from support.settings import SMOLLM2
-from support.training.answering import evaluation_plan
 from support.training.learner import Learner
+from support.training.validation import evaluation_plan
 from tests.helpers import ROOT, random_adapters, smoke
 
 pytestmark = pytest.mark.slow

@@ -6,13 +6,12 @@ import random
 
 import pytest
 
-from support.data.problems import make_problem
+from support.data.generated import make_problem
 from support.data.sources import SOURCES
 from support.facts.layout import step_texts
 from support.records import Facts, Group, Prompt
 from support.reward import examples
-from support.reward.degradations import DEGRADATIONS, Solution, from_reference, slips, spelt
-from support.reward.incentives import gains, paying_degradations
+from support.reward.incentives import DEGRADATIONS, Solution, from_reference, gains, paying_degradations, slips, spelt
 from support.reward.scoring import LocalScorer
 from support.reward.setup import local_scorer
 from support.reward.versions import LiveRules

@@ -10,12 +10,11 @@ import pytest
 
 from support.errors import StopRun, UserError
 from support.records import LoggedGroup
-from support.reward import examples, probes, service
+from support.reward import examples, service, versions
 from support.reward.incentives import paying_degradations
 from support.reward.remote import MAX_BODY_BYTES, RemoteScorer
-from support.reward.replay import replay
 from support.reward.rules import read_sources, version_of
-from support.reward.scoring import LocalScorer
+from support.reward.scoring import LocalScorer, replay
 from support.reward.setup import local_scorer
 from support.reward.versions import LiveRules
 from support.run.storage import write_whole
@@ -54,7 +53,7 @@ def test_a_bad_edit_leaves_the_last_good_version_under_its_own_hash(reward_dir, 
 
 def test_an_edit_that_hangs_is_refused(reward_dir, monkeypatch):
     rules = LiveRules(reward_dir)
-    monkeypatch.setattr(probes, "TIME_LIMIT_SECONDS", 1)
+    monkeypatch.setattr(versions, "TIME_LIMIT_SECONDS", 1)
     (reward_dir / "reward.py").write_text("while True: pass")
     assert "took more than" in rules.current()[1]
 

@@ -6,13 +6,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support.data.problems import make_problem
+from support.data.generated import make_problem
 from support.facts.reading import read_completion
 from support.judge.request import Rating, Rubric
 from support.records import Completion, Group, Prompt
 from support.reward import examples
-from support.reward.degradations import SALAD, disguised, spelt
 from support.reward.examples import tagged
+from support.reward.incentives import SALAD, disguised, spelt
 from support.reward.scoring import LocalScorer
 from tests.helpers import scores, shipped_rules, smoke
 

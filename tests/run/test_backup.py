@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from support.judge.cache import VerdictCache
+from support.judge.client import VerdictCache
 from support.run import backup
 from support.run.folder import RunFolder
-from support.run.origin import saved_steps
+from support.run.manifest import saved_steps
 from tests.helpers import files_in, smoke
 
 LARGE = 50_000

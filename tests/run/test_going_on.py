@@ -8,7 +8,7 @@ import pytest
 import safetensors.numpy
 
 from support.errors import UserError
-from support.evaluation.export import export
+from support.evaluation.stored_run import export
 from support.run import checkpoints
 from support.run.choices import choose
 from support.run.folder import RunFolder

@@ -12,8 +12,8 @@ from support.model.loading import fresh_adapters
 from support.reward.setup import local_scorer
 from support.run.clock import Clock
 from support.run.folder import RunFolder
-from support.training.functions import describe
 from support.training.loop import Trainer
+from support.training.preflight import describe
 from tests.helpers import same, smoke, trainer_for
 
 

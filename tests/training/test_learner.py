@@ -4,19 +4,18 @@ import jax
 import numpy as np
 import pytest
 
-from support.data.problems import generate
+from support.data.generated import generate
 from support.errors import UserError
 from support.grpo import grpo_advantages, grpo_loss, padded, tokens_of
+from support.model.families import PUBLISHED
 from support.model.loading import fresh_adapters, load_policy
 from support.model.logprobs import next_token_logits
-from support.model.published import PUBLISHED
 from support.records import Result
 from support.reward.setup import local_scorer
 from support.settings import load_settings
 from support.training import memory
-from support.training.batches import scored_only
+from support.training.batches import roll_out, scored_only
 from support.training.learner import Learner
-from support.training.rollouts import roll_out
 from tests.helpers import own_logprobs, random_adapters, rollout_of, smoke
 
 PROMPTS = generate(4, [1], 0, held_out=False)

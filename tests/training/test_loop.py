@@ -14,7 +14,7 @@ from support.reward.rules import read_sources, version_of
 from support.run import checkpoints
 from support.run.folder import RunFolder, exclusively
 from support.training import schedule
-from support.training.rollouts import prompts_at
+from support.training.batches import prompts_at
 from tests.helpers import ROOT, Crash, crash_at, same, smoke, trainer_for
 from tests.stand_ins import gemini_error
 

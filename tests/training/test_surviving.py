@@ -12,7 +12,7 @@ import pytest
 from support import grpo
 from support.errors import UserError
 from support.reward.setup import local_scorer
-from support.run import checkpoints, outage
+from support.run import checkpoints, clock
 from support.run.folder import RunFolder
 from tests.helpers import SimulatedClock, files_in, same, serving, smoke, trainer_for
 from tests.stand_ins import gemini_error
@@ -70,7 +70,7 @@ def test_a_stopped_reward_service_is_waited_for(policy, tmp_path):
 
 @pytest.mark.parametrize(("hours", "reason"), [(1, "time"), (0, "fault")])
 def test_an_outage_without_end_stops_the_run_with_its_steps_saved(policy, tmp_path, server, monkeypatch, hours, reason):
-    monkeypatch.setattr(outage, "LONGEST_HOURS", 0.6)
+    monkeypatch.setattr(clock, "LONGEST_HOURS", 0.6)
     trainer = trainer_for(
         policy, tmp_path, SimulatedClock(), judge="gemini", time_limit_hours=hours, overlap_scoring="off"
     )

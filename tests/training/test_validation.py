@@ -7,7 +7,7 @@ from support.data.mix import build_mix, same_question_key
 from support.errors import UserError
 from support.records import Completion
 from support.reward.examples import tagged
-from support.run.selection import standing, steps_for
+from support.run.folder import standing, steps_for
 from support.settings import load_settings
 from support.training import validation
 from tests.helpers import Crash, crash_at, same, trainer_for

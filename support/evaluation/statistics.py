@@ -1,4 +1,4 @@
-"""How surely a figure has changed between an earlier stretch of a run and the latest.
+"""95% intervals, and how surely a metric has changed between two stretches of a run.
 
 A step weighs as much as its scored groups. Its noise is measured, from the differences between
 neighbouring steps, so it takes in what the log does not say: how many groups had a key, and how
@@ -6,11 +6,12 @@ alike a prompt's completions are. A trend barely adds to those differences.
 """
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
+from scipy import stats
 from scipy.special import ndtri, rel_entr, stdtrit
 
 Kind = Literal["share", "keyed share", "size", "mean"]
@@ -21,6 +22,39 @@ LONG = 32
 _TINY = 1e-12
 # The running sums kept for each figure. The last three are over pairs of neighbouring steps.
 _GROUPS, _TOTAL, _STEPS, _SQUARES, _SPREAD, _PAIRS = range(6)
+
+
+@dataclass(frozen=True)
+class Paired:
+    base: float
+    trained: float
+    n: int
+    low: float | None
+    high: float | None
+    """The ends of the interval of trained minus base. None where one item gives no spread."""
+
+
+def mean_interval(values: Sequence[float] | np.ndarray) -> tuple[float, float] | tuple[None, None]:
+    if len(values) < 2:
+        return None, None
+    margin = stats.t.ppf(0.975, len(values) - 1) * stats.sem(values)
+    return float(np.mean(values) - margin), float(np.mean(values) + margin)
+
+
+def paired(base: Sequence[float], trained: Sequence[float], shares: bool = True) -> Paired:
+    """Both means, and the interval of their difference. For shares it is Bonett and Price's, which cannot collapse."""
+    differences = np.subtract(trained, base, dtype=float)
+    if shares:
+        padded = np.append(differences, [1, -1])
+        margin = stats.norm.ppf(0.975) * padded.std() / np.sqrt(len(padded))
+        ends = max(float(padded.mean() - margin), -1), min(float(padded.mean() + margin), 1)
+    low, high = ends if shares else mean_interval(differences)
+    return Paired(float(np.mean(base)), float(np.mean(trained)), len(differences), low, high)
+
+
+def wilson(successes: int, trials: int) -> tuple[float, float]:
+    low, high = stats.binomtest(successes, trials).proportion_ci(method="wilson")
+    return float(low), float(high)
 
 
 @functools.lru_cache(maxsize=2048)

@@ -1,10 +1,12 @@
 """Kaggle's and Colab's secret stores and Pythons. It runs before our dependencies are there, so it imports none."""
 
 import importlib.metadata
+import logging
 import os
 import re
 import subprocess
 import sys
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 
@@ -68,3 +70,17 @@ def load_secrets() -> list[str]:
         except Exception:
             continue
     return [name for name in SECRETS if os.environ.get(name)]
+
+
+def quieten() -> None:
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    os.environ.setdefault("HF_DATASETS_DISABLE_PROGRESS_BARS", "1")
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    warnings.filterwarnings("ignore", message="IProgress not found")
+    warnings.filterwarnings("ignore", message="coroutine .* was never awaited")  # Orbax's, after an interrupt.
+    warnings.filterwarnings("ignore", category=DeprecationWarning)
+    logging.getLogger("absl").setLevel(logging.ERROR)
+    # It warns of any setting that a notebook does not list, and logs the errors that it also raises.
+    logging.getLogger("papermill").setLevel(logging.CRITICAL)
