@@ -155,10 +155,11 @@ def _same_function(origin: _Origin, target: _Origin, asked: _Question) -> bool:
 
 def _suffices(origin: _Origin, answer: Fraction, asked: _Question) -> bool:
     depends_on = origin.nudged.keys()
-    allowed = len(depends_on) - 1 + min(SPARE_OPERATIONS, len(depends_on))
+    allowed = len(depends_on) - 1 + SPARE_OPERATIONS
     allowed += sum(count - 1 for count in asked.coverage(origin).values())
     is_exact = math.isclose(origin.value, _as_float(answer), rel_tol=0.005)
-    return origin.is_plain and is_exact and depends_on >= asked.in_digits and len(origin.operations) <= allowed
+    uses_all = bool(depends_on) and depends_on >= asked.in_digits
+    return origin.is_plain and is_exact and uses_all and len(origin.operations) <= allowed
 
 
 def _reaching(answer: Fraction, stated: Sequence[Equation], asked: _Question) -> list[_Origin]:

@@ -192,4 +192,4 @@ def test_a_line_holds_the_share_of_attempts_and_the_steps_of_finished_completion
     results, rollouts = local_scorer(settings).score([group]), [replace(rollout_of([0], [[0]] * 3), group=group)]
     batch = StreamedBatch(rollouts, [results[0].scores], settings, 1, rollouts, results, [], (0, 0, 0))
     metrics = summarise(batch, np.zeros((3, 1)))
-    assert (metrics["attempted"], metrics["reasoning_steps"]) == (pytest.approx(1 / 3), 1)
+    assert (metrics["attempted"], metrics["reasoning_steps"]) == (pytest.approx(2 / 3), 1)
