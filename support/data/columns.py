@@ -1,63 +1,84 @@
-"""What a table's cells hold, and which of its columns holds each field of a prompt."""
+"""Which of a table's columns holds each field of a prompt, and what its cells hold.
+
+A column is found in one table of known shapes, unless the user maps it with `--column`.
+"""
 
 import ast
 import json
 import math
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from pydantic import JsonValue
 
 from support.errors import UserError, nearest
 
-_ROLES = {"human": "user", "gpt": "assistant", "model": "assistant", "bot": "assistant", "developer": "system"}
-_STRING = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
-_NUMPY_SYNTAX = re.compile(
-    rf"(?P<item>{_STRING}|[\d.\]}}])(?P<gap>\s+(?=[-\d'\"\[{{]))?|\barray(?=\()|,\s*dtype=[^)]+", re.S
-)
 
-# For each field, sets of names in order of preference. Columns from one set must agree.
-COLUMN_NAMES = {
-    "prompt": [
-        "prompt question instruction problem query prompts questions questiontext problemstatement",
-        "messages conversations conversation",
-        "input task",
-        "inputs ctx goal sentence q",
-    ],
-    "context": ["context input passage", "body story article paragraph premise"],
-    "choices": ["choices options", "answerchoices answeroptions endings mc1targets targetscores"],
-    "answer": [
-        "answer answerkey finalanswer correctanswer expectedanswer groundtruth answernumber",
-        "answers goldanswer goldanswers goldenanswers groundtruthanswer gtanswer answertext answersspans",
-        "bestanswer",
-        "solution target",
-        "targets answerindex answeridx correctoption correctchoice correctindex",
-    ],
-    "aliases": ["aliases answeraliases answers possibleanswers acceptedanswers acceptableanswers correctanswers"],
-    "reference": [
-        "reference response output completion referenceanswer",
-        "solution rationale explanation",
-        "generatedsolution",
-    ],
-    "criteria": ["criteria rubric"],
-    "domain": ["domain", "category", "subject", "topic"],
-    "difficulty": [],
+class Shape(NamedTuple):
+    """Names that a field's column is known by, without case or punctuation, and where such a column counts."""
+
+    field: str
+    names: str
+    place: Literal["top", "chat", "nested", "beside options", "beside q"] = "top"
+
+
+CONTEXT_ABOVE = "body story article paragraph premise"
+"""These hold the start of the problem, which the question only ends."""
+_PROMPT = "prompt question instruction problem query prompts questions questiontext problemstatement"
+_ANSWER = "answer answerkey finalanswer correctanswer expectedanswer groundtruth answernumber"
+_ANSWERS = "answers goldanswer goldanswers goldenanswers groundtruthanswer gtanswer answertext answersspans"
+
+# A field that the user has not mapped takes the first shape that fits. Columns that fit one shape must agree.
+SHAPES = [
+    Shape("prompt", _PROMPT),
+    Shape("prompt", "messages conversations conversation"),
+    Shape("prompt", "input task"),
+    Shape("prompt", "inputs ctx goal sentence q"),
+    Shape("context", "context input passage"),
+    Shape("context", CONTEXT_ABOVE),
+    Shape("choices", "choices options"),
+    Shape("choices", "answerchoices answeroptions endings mc1targets targetscores"),
+    Shape("answer", _ANSWER),
+    Shape("answer", _ANSWERS),
+    Shape("answer", "bestanswer"),
+    Shape("answer", "solution target"),
+    Shape("answer", "targets answerindex answeridx correctoption correctchoice correctindex"),
+    Shape("aliases", "aliases answeraliases answers possibleanswers acceptedanswers acceptableanswers correctanswers"),
+    Shape("reference", "reference response output completion referenceanswer"),
+    Shape("reference", "solution rationale explanation"),
+    Shape("reference", "generatedsolution"),
+    Shape("criteria", "criteria rubric"),
+    *(Shape("domain", name) for name in ("domain", "category", "subject", "topic")),
+    Shape("prompt", "", "chat"),  # A conversation, under any name.
+    Shape("prompt", _PROMPT, "nested"),
+    Shape("choices", "choices options", "nested"),
+    *(Shape("answer", name, "beside options") for name in ("correct", "label", "gold", "cop")),
+    Shape("answer", "a", "beside q"),
+    *(Shape("answer", names, "nested") for names in ("groundtruth", _ANSWER, _ANSWERS)),
+]
+FIELDS = {shape.field for shape in SHAPES} | {"difficulty"}
+KEY_READINGS = {
+    "answer_index": "counts from 0",
+    "answer_position": "counts from 1",
+    "answer_text": "is an option's text",
 }
-KEY_READINGS = ("answer_index", "answer_position", "answer_text")
-"""Mapped in place of `answer`, they say how to read it: an option counted from 0, from 1, or the text as typed."""
+"""Mapped in place of `answer`, they say how to read it. Without options, `answer_text` is the text as typed."""
 PLACEHOLDER = re.compile(r"\{(\w[^{}]*)\}")
 COUNTDOWN = (
     "Using the numbers {%s}, write an expression that equals {target}. "
     "Use each number exactly once, with +, -, *, / and brackets."
 )
-_BEFORE_THE_PROMPT = COLUMN_NAMES["context"][1].split()
-_KEY_OF_OPTIONS = ("correct", "label", "gold", "cop")
+_ROLES = {"human": "user", "gpt": "assistant", "model": "assistant", "bot": "assistant", "developer": "system"}
+_STRING = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+_NUMPY_SYNTAX = re.compile(
+    rf"(?P<item>{_STRING}|[\d.\]}}])(?P<gap>\s+(?=[-\d'\"\[{{]))?|\barray(?=\()|,\s*dtype=[^)]+", re.S
+)
 _OPTION = re.compile(r"(?:option|choice|answer|op)?([a-j])|(?:option|choice|ending|sol)(\d)")
-_KEY_WORDS = re.compile(
+_GOLD_WORDS = re.compile(
     r"\b(?:answers?|ans|labels?|gold|golden|targets?|solutions?|truth|gt|correct|key|results?|expected|value"
     r"|antwort|lösung|ergebnis|réponse|respuesta|resposta|risposta|antwoord|ответ)\b"
     r"(?!.*\b(?:id|type|format|start|length|count|language|source)$)|^[ay]$|答案|解答|정답"
@@ -65,7 +86,7 @@ _KEY_WORDS = re.compile(
 
 
 class Number(str):
-    """A JSON number as it was written, so that a key of 1.50 keeps its zero."""
+    """A JSON number as it was written, so that an answer of 1.50 keeps its zero."""
 
 
 class Untyped(str):
@@ -85,6 +106,110 @@ class Unreadable(Untyped):
 class Turn(NamedTuple):
     role: str
     text: str
+
+
+@dataclass(frozen=True)
+class Columns:
+    fields: dict[str, list[str]]
+    """The columns that could hold each field. Where there are several, their values must agree."""
+    options: dict[str, str]
+    """The column of each option, by the option's label."""
+    template: str
+    """Makes the prompt from other columns, if none holds it."""
+
+    def __getitem__(self, field: str) -> list[str]:
+        return self.fields.get(field, [])
+
+
+def assign(row: Mapping[str, Any], mapping: Mapping[str, str]) -> Columns:
+    """The columns of each field. A field mapped to "" has none. Raises ValueError if nothing gives the prompt."""
+    cells = with_nested(row)
+    mapping = {"answer" if field in KEY_READINGS else field: name for field, name in mapping.items()}
+    fields = {field: [column] for field, name in mapping.items() if (column := find(name, cells))}
+
+    def free(columns: Iterable[str]) -> list[str]:
+        return [column for column in columns if not any(column in taken for taken in fields.values())]
+
+    def options() -> dict[str, str]:
+        return {} if "choices" in mapping else _option_columns(free(row))
+
+    def fitting(shape: Shape) -> list[str]:
+        match shape.place:
+            case "chat":
+                return [column for column, value in cells.items() if as_turns(value)]
+            case "nested":
+                among = [column for column in cells if column not in row and not column.startswith("extra.")]
+            case "beside options":
+                among = list(row) if options() or "choices" in fields else []
+            case "beside q":
+                is_q = [plain(column) for column in fields.get("prompt", [])] == ["q"]
+                among = list(row) if is_q and not options() and "choices" not in fields else []
+            case "top":
+                among = list(row)
+        names = set(shape.names.split())
+        return [column for column in free(among) if names & {plain(column), plain(column.rpartition(".")[2])}]
+
+    for shape in SHAPES:
+        if shape.field not in fields and shape.field not in mapping and (found := fitting(shape)):
+            fields[shape.field] = found
+    template = "" if "prompt" in fields else _template(cells, mapping.get("prompt", ""))
+    return Columns(fields, options(), template)
+
+
+def known_columns(header: list[str], mapping: Mapping[str, str]) -> int:
+    """How many fields a header names; 0 if it gives no prompt."""
+    # "question;answer" read as one cell must not pass for "questionanswer", nor "question," for "question".
+    names = [
+        cell.strip()
+        for cell in header
+        if cell.strip() in mapping.values() or (len(cell) < 100 and not re.search(r"[,;|\t]", cell.strip(" ")))
+    ]
+    # A mapped name may lie inside a column's cells, which a header does not show.
+    names += [name for name in mapping.values() if "." in name and find(name.partition(".")[0], dict.fromkeys(names))]
+    try:
+        columns = assign(dict.fromkeys(filter(None, names)), mapping)
+    except ValueError:
+        return 0
+    return len(columns.fields) + bool(columns.template)
+
+
+def check_fields(mapping: Mapping[str, str]) -> None:
+    """Raise UserError if the mapping names a field that a prompt lacks, or names the gold answer twice."""
+    for field in mapping.keys() - {*FIELDS, *KEY_READINGS}:
+        raise UserError(f"A prompt has no field {field!r}. Did you mean {nearest(field, FIELDS)!r}?")
+    answers = sorted(mapping.keys() & {"answer", *KEY_READINGS})
+    if len(answers) > 1:
+        raise UserError(f"Map only one of {' and '.join(answers)}.")
+
+
+def named_like_gold(columns: Iterable[str]) -> list[str]:
+    """The columns with a name such as `gold_label` or `Antwort`. It is grounds to ask the user, never to read one."""
+
+    def words(column: str) -> str:
+        return re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", column.rpartition(".")[2]).lower().strip()
+
+    return [column for column in columns if _GOLD_WORDS.search(words(column))]
+
+
+def find(name: str, columns: Mapping[str, Any]) -> str | None:
+    """The column of that name, or else one that differs only in case and punctuation."""
+    if name in columns:
+        return name
+    return next((column for column in columns if name and plain(column) == plain(name)), None)
+
+
+def plain(name: Any) -> str:
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFC", str(name)).casefold())
+
+
+def with_nested(cells: Mapping[str, Any], prefix: str = "", depth: int = 4) -> dict[str, Any]:
+    """The cells, and what their objects hold under dotted names such as `reward_model.ground_truth`."""
+    found = {f"{prefix}{name}": value for name, value in cells.items()}
+    for name, value in list(found.items()):
+        inside = parsed(value) if isinstance(value, Untyped) else value
+        if isinstance(inside, dict) and depth:
+            found = found | with_nested(inside, f"{name}.", depth - 1)
+    return found
 
 
 def is_blank(value: Any) -> bool:
@@ -177,14 +302,42 @@ def as_json(value: Any) -> JsonValue:
         return as_json(float(value)) if number is None else number
     if isinstance(value, Untyped):
         text = (value.stored if isinstance(value, Rounded) else value).strip()
-        if text.lower() in ("", "true", "false"):
-            return text.lower() == "true" if text else None
+        if not text:
+            return None
+        if text.lower() in ("true", "false"):
+            return text.lower() == "true"
         number = _number(text)
         return as_json(parsed(unicodedata.normalize("NFC", text))) if number is None else number
     if isinstance(value, float):
         return value if math.isfinite(value) else None
+    if value is None or isinstance(value, int):
+        return value
     # Half of a surrogate pair is valid in JSON, but cannot be stored.
-    return value if value is None or isinstance(value, int) else str(value).encode(errors="replace").decode()
+    return str(value).encode(errors="replace").decode()
+
+
+def _option_columns(columns: list[str]) -> dict[str, str]:
+    """The columns such as A, B, C or option1, option2, by the letter of their option."""
+    marks = {found[1] or found[2]: column for column in columns if (found := _OPTION.fullmatch(plain(column)))}
+    letters = "".join(sorted(filter(str.isalpha, marks)))
+    if letters.startswith("ab"):
+        return {letter.upper(): marks[letter] for letter in letters}
+    digits = sorted(filter(str.isdigit, marks))
+    if len(digits) < 2:
+        return {}
+    return {chr(ord("A") + index): marks[digit] for index, digit in enumerate(digits)}
+
+
+def _template(columns: Mapping[str, Any], mapped: str) -> str:
+    for template in [mapped] if mapped else [COUNTDOWN % name for name in ("nums", "numbers")]:
+        names = PLACEHOLDER.findall(template)
+        if names and all(find(name, columns) for name in names):
+            return template
+    if mapped:
+        lacking = f"there is no column {mapped!r} among {list(columns)}"
+    else:
+        lacking = f"none of {list(columns)} holds the prompt"
+    raise ValueError(f"{lacking}; map one with prompt_columns (--column prompt=NAME)")
 
 
 def _number(text: str) -> int | float | None:
@@ -193,129 +346,3 @@ def _number(text: str) -> int | float | None:
     if "." not in text:
         return int(text)
     return float(text) if Decimal(repr(float(text))) == Decimal(text) else None
-
-
-@dataclass(frozen=True)
-class Columns:
-    fields: dict[str, list[str]]
-    """The columns that could hold each field. Where there are several, their values must agree."""
-    options: dict[str, str]
-    """The column of each option, by the option's label."""
-    template: str
-    """Makes the prompt from other columns, if none holds it."""
-
-    def __getitem__(self, field: str) -> list[str]:
-        return self.fields.get(field, [])
-
-
-def plain(name: Any) -> str:
-    return re.sub(r"[\W_]", "", unicodedata.normalize("NFC", str(name)).casefold())
-
-
-def check_fields(mapping: Mapping[str, str]) -> None:
-    """Raise UserError if the mapping names a field that a prompt lacks, or names the key twice."""
-    for field in mapping.keys() - {*COLUMN_NAMES, *KEY_READINGS}:
-        raise UserError(f"A prompt has no field {field!r}. Did you mean {nearest(field, COLUMN_NAMES)!r}?")
-    if len(keys := sorted(mapping.keys() & {"answer", *KEY_READINGS})) > 1:
-        raise UserError(f"Map only one of {' and '.join(keys)}.")
-
-
-def with_nested(cells: Mapping[str, Any], prefix: str = "", depth: int = 4) -> dict[str, Any]:
-    """The cells, and what their objects hold under dotted names such as `reward_model.ground_truth`."""
-    found = {f"{prefix}{name}": value for name, value in cells.items()}
-    for name, value in list(found.items()):
-        inside = parsed(value) if isinstance(value, Untyped) else value
-        if isinstance(inside, dict) and depth:
-            found = found | with_nested(inside, f"{name}.", depth - 1)
-    return found
-
-
-def find(name: str, columns: Mapping[str, Any]) -> str | None:
-    """The column of that name, or else one that differs only in case and punctuation."""
-    return name if name in columns else next((each for each in columns if name and plain(each) == plain(name)), None)
-
-
-def assign(cells: Mapping[str, Any], mapping: Mapping[str, str]) -> Columns:
-    """The columns of each field. A field mapped to "" has none. Raises ValueError if nothing gives the prompt."""
-    every = with_nested(cells)
-    mapping = {"answer" if field in KEY_READINGS else field: name for field, name in mapping.items()}
-    fields = {field: [column] for field, name in mapping.items() if (column := find(name, every))}
-    nested = [column for column in every if column not in cells and not column.startswith("extra.")]
-
-    def free(column: str) -> bool:
-        return not any(column in taken for taken in fields.values())
-
-    def take(field: str, among: list[str], sets: list[str]) -> None:
-        for names in sets:
-            found = [c for c in among if free(c) and {plain(c), plain(c.rpartition(".")[2])} & set(names.split())]
-            if found and field not in fields and field not in mapping:
-                fields[field] = found
-
-    for field, sets in COLUMN_NAMES.items():
-        take(field, list(cells), sets)
-    if "prompt" not in fields.keys() | mapping.keys() and (chats := [c for c in every if as_turns(every[c])]):
-        fields["prompt"] = chats
-    for field in ("prompt", "choices"):
-        take(field, nested, COLUMN_NAMES[field][:1])
-    options = {} if "choices" in mapping else _options([column for column in cells if free(column)])
-    if options or "choices" in fields:
-        take("answer", list(cells), list(_KEY_OF_OPTIONS))
-    elif [plain(column) for column in fields.get("prompt", [])] == ["q"]:
-        take("answer", list(cells), ["a"])
-    take("answer", nested, ["groundtruth", *COLUMN_NAMES["answer"][:2]])
-    template = "" if "prompt" in fields else _template(every, mapping.get("prompt", ""))
-    return Columns(fields, options, template)
-
-
-def _options(columns: list[str]) -> dict[str, str]:
-    marks = {found[1] or found[2]: column for column in columns if (found := _OPTION.fullmatch(plain(column)))}
-    letters = "".join(sorted(filter(str.isalpha, marks)))
-    if letters.startswith("ab"):
-        return {letter.upper(): marks[letter] for letter in letters}
-    digits = sorted(filter(str.isdigit, marks))
-    return {chr(ord("A") + index): marks[digit] for index, digit in enumerate(digits)} if len(digits) > 1 else {}
-
-
-def _template(columns: Mapping[str, Any], mapped: str) -> str:
-    for template in [mapped] if mapped else [COUNTDOWN % name for name in ("nums", "numbers")]:
-        names = PLACEHOLDER.findall(template)
-        if names and all(find(name, columns) for name in names):
-            return template
-    lacking = (
-        f"there is no column {mapped!r} among {list(columns)}"
-        if mapped
-        else f"none of {list(columns)} holds the prompt"
-    )
-    raise ValueError(f"{lacking}; map one with prompt_columns (--column prompt=NAME)")
-
-
-def comes_first(context_column: str) -> bool:
-    """Whether the column holds the start of the problem, which the question only ends."""
-    return plain(context_column) in _BEFORE_THE_PROMPT
-
-
-def named_like_a_key(columns: Mapping[str, Any]) -> list[str]:
-    """The columns that hold a value under a name such as `gold_label` or `Antwort`."""
-    return [
-        column
-        for column, value in columns.items()
-        if not (is_blank(value) or column.startswith("extra."))
-        and _KEY_WORDS.search(re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", column.rpartition(".")[2]).lower().strip())
-    ]
-
-
-def known_columns(header: list[str], mapping: Mapping[str, str]) -> int:
-    """How many fields a header names; 0 if it gives no prompt."""
-    # "question;answer" read as one cell must not pass for "questionanswer", nor "question," for "question".
-    names = [
-        cell.strip()
-        for cell in header
-        if cell.strip() in mapping.values() or (len(cell) < 100 and not re.search(r"[,;|\t]", cell.strip(" ")))
-    ]
-    # A mapped name may lie inside a column's cells, which a header does not show.
-    names += [name for name in mapping.values() if "." in name and find(name.partition(".")[0], dict.fromkeys(names))]
-    try:
-        columns = assign(dict.fromkeys(filter(None, names)), mapping)
-    except ValueError:
-        return 0
-    return len(columns.fields) + bool(columns.template)

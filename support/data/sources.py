@@ -1,17 +1,24 @@
 """The public data sets in the mix, read by hub id or from a folder of files with the same columns."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from support.data.tables import hub_rows, read_json_rows
 from support.errors import UserError
 from support.facts.claims import boxed
 from support.records import Prompt
 
-Row = dict[str, Any]
 _MATH_SUBJECTS = "algebra counting_and_probability geometry intermediate_algebra number_theory prealgebra precalculus"
+_DOLLY_DOMAINS = {
+    "creative_writing": "creative writing",
+    "brainstorming": "ideation",
+    "summarization": "summaries",
+    "general_qa": "questions",
+    "open_qa": "questions",
+}
 
 
 @dataclass(frozen=True)
@@ -22,46 +29,46 @@ class Source:
     licence: str
     heldout_split: str | None
     """None when the source has one split, which is then divided."""
-    convert: Callable[[Row], Prompt | None]
+    convert: Callable[[dict[str, Any]], Prompt | None]
 
 
-def _gsm8k(row: Row) -> Prompt:
-    solution, _, key = row["answer"].rpartition("####")
+def _gsm8k(row: dict[str, Any]) -> Prompt:
+    solution, _, gold = row["answer"].rpartition("####")
     return Prompt(
         prompt=row["question"].strip(),
-        answer=key.strip().replace(",", ""),
+        answer=gold.strip().replace(",", ""),
         reference=re.sub("<<.*?>>", "", solution.strip()),
         domain="maths",
         difficulty=len(solution.strip().splitlines()),
     )
 
 
-def _math(row: Row) -> Prompt | None:
-    keys, level = boxed(row["solution"]), row["level"][-1]
-    if len(keys) != 1 or not keys[0].content.strip():
+def _math(row: dict[str, Any]) -> Prompt | None:
+    boxes = boxed(row["solution"])
+    level = row["level"][-1]
+    if len(boxes) != 1 or not boxes[0].content.strip():
         return None
     difficulty = int(level) if level.isdecimal() else None
     return Prompt(
         prompt=row["problem"],
-        answer=keys[0].content,
+        answer=boxes[0].content,
         reference=row["solution"],
         domain="competition maths",
         difficulty=difficulty,
     )
 
 
-def _arc(row: Row) -> Prompt:
+def _arc(row: dict[str, Any]) -> Prompt:
     return Prompt(prompt=row["question"], answer=row["answerKey"], choices=row["choices"], domain="science")
 
 
-def _dolly(row: Row) -> Prompt | None:
-    domains = {"creative_writing": "creative writing", "brainstorming": "ideation", "summarization": "summaries"}
-    domain = (domains | {"general_qa": "questions", "open_qa": "questions"}).get(row["category"])
+def _dolly(row: dict[str, Any]) -> Prompt | None:
+    domain = _DOLLY_DOMAINS.get(row["category"])
     text = f"{row['instruction'].strip()}\n\n{row['context']}".strip()
     return Prompt(prompt=text, reference=row["response"], domain=domain) if domain and text else None
 
 
-def _scitldr(row: Row) -> Prompt:
+def _scitldr(row: dict[str, Any]) -> Prompt:
     abstract = " ".join(sentence.strip() for sentence in row["source"])
     text = f"Summarise this abstract in one sentence.\n\n{abstract}"
     return Prompt(prompt=text, reference=row["target"][0], domain="paper summaries")
@@ -76,41 +83,13 @@ SOURCES = {
 }
 
 
-def hub_rows(hub_id: str, config: str | None, split: str) -> Iterable[Row]:
-    """One split of a data set on the Hugging Face hub. Raises UserError if it cannot be loaded."""
-    import datasets
-
-    try:
-        try:
-            return datasets.load_dataset(hub_id, config, split=split)
-        except RuntimeError as error:
-            if "scripts are no longer supported" not in str(error):
-                raise
-            # For a data set that is published as a script, the hub keeps a Parquet copy on this branch.
-            files = f"hf://datasets/{hub_id}@refs%2Fconvert%2Fparquet/{config or 'default'}/{split}/*.parquet"
-            return datasets.load_dataset("parquet", data_files=files, split="train")
-    except (OSError, ValueError, RuntimeError) as error:
-        raise UserError(
-            f"The data set {hub_id} ({split}) could not be loaded: {error} "
-            "Check its name and the internet connection, or use local files."
-        ) from None
-
-
-def _file_rows(path: Path) -> Iterable[Row]:
-    import datasets
-
-    if not path.is_file():
-        raise UserError(f"{path} is missing. sources_dir needs one JSON Lines file for each source and split.")
-    try:
-        return datasets.Dataset.from_json(str(path))
-    except (datasets.exceptions.DatasetGenerationError, ValueError, StopIteration) as error:
-        raise UserError(f"{path} cannot be read as JSON Lines: {error.__cause__ or error}") from None
-
-
 def read_source(source: Source, split: str, folder: str) -> list[Prompt | None]:
     """A prompt for each row, or None where the mix has no use for it. Read from `folder` if given, else the hub."""
     if folder:
-        rows = _file_rows(Path(folder).expanduser() / f"{source.file_stem}_{split}.jsonl")
+        path = Path(folder).expanduser() / f"{source.file_stem}_{split}.jsonl"
+        if not path.is_file():
+            raise UserError(f"{path} is missing. sources_dir needs one JSON Lines file for each source and split.")
+        rows = (row for _, row in read_json_rows(path))
     else:
         rows = (row for config in source.configs for row in hub_rows(source.hub_id, config, split))
     prompts: list[Prompt | None] = []

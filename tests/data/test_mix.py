@@ -81,6 +81,16 @@ def test_a_short_or_missing_source_is_an_error(folder):
         mix_of(folder, include_math=True)
 
 
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [('{"question": ', r"gsm8k_test\.jsonl, line 1: this is not valid JSON"), ('{"q": 1}', "lacks the columns")],
+)
+def test_a_damaged_source_is_an_error(folder, line, message):
+    (folder / "gsm8k_test.jsonl").write_text(line)
+    with pytest.raises(UserError, match=message):
+        mix_of(folder)
+
+
 @pytest.mark.parametrize("include_math", [False, True])
 def test_the_full_mix_from_the_real_sources(reference_data, include_math):
     mix = mix_of(

@@ -8,11 +8,12 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from typer.testing import CliRunner
 
+from support.cli import app
 from support.data import tables
 from support.data.reader import read_prompts
 from support.errors import UserError
-from tests.helpers import command
 
 ROWS = [
     ("Bond's number; please, now?", "007"),
@@ -91,7 +92,8 @@ def test_one_column_keeps_its_commas_and_columns_can_be_mapped(tmp_path):
     (tmp_path / "a.csv").write_text('prompt\nRed, green; or blue?\n"Two\nlines"\n')
     assert read(tmp_path / "a.csv") == [("Red, green; or blue?", None), ("Two\nlines", None)]
     (tmp_path / "b.csv").write_text("Frage;Lösung;Notiz\nWie viel?;3,5;x\n")
-    done = command("prompts", tmp_path / "b.csv", "--column", "prompt=frage", "--column", "answer=Lösung")
+    mapping = ["--column", "prompt=frage", "--column", "answer=Lösung"]
+    done = CliRunner().invoke(app, ["prompts", str(tmp_path / "b.csv"), *mapping])
     assert json.loads(done.stdout) == {"prompt": "Wie viel?", "answer": "3.5", "extra": {"Lösung": "3,5", "Notiz": "x"}}
     assert "Notiz" in done.stderr
 
