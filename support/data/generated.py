@@ -64,18 +64,28 @@ COLUMN = "reasoning_gym"
 """In `extra`, the name of the task. Its `metadata` stands beside it."""
 LICENCE = "Apache-2.0; Stojanovski et al."
 _HARMLESS = {"os.listdir", "os.scandir"}
-_OUTSIDE = (
-    "os.",
-    "subprocess.",
-    "socket.",
-    "shutil.",
-    "ctypes.",
-    "pty.",
-    "webbrowser.",
-    "urllib.",
-    "http.",
-    "sqlite3.",
-)
+_OUTSIDE = {"os", "subprocess", "socket", "shutil", "ctypes", "pty", "webbrowser", "urllib", "http", "sqlite3"}
+"""The modules whose audit events a scorer may not raise."""
+
+
+def generate(count: int, difficulties: Sequence[int], seed: int, held_out: bool) -> list[Prompt]:
+    """`count` distinct problems from one side of the split. Raises UserError if there are not that many.
+
+    The difficulties take turns, and within difficulty 1 so do the four operations. Left to chance, the
+    split by numbers would give some operations twice the share of others.
+    """
+    rng = random.Random(f"{seed} {held_out}")
+    found: dict[str, Prompt] = {}
+    operations = list(_OPERATIONS.values())
+    for _ in range(800 * count):
+        turn, level = divmod(len(found), len(difficulties))
+        problem = make_problem(rng, difficulties[level])
+        is_due = problem.difficulty != 1 or last_operation(problem) == operations[turn % len(operations)]
+        if is_due and is_held_out(problem) == held_out:
+            found[problem.prompt] = problem
+        if len(found) == count:
+            return list(found.values())
+    raise UserError(f"There are not {count} distinct problems of these difficulties. Ask for fewer.")
 
 
 def make_problem(rng: random.Random, difficulty: int) -> Prompt:
@@ -98,7 +108,8 @@ def make_problem(rng: random.Random, difficulty: int) -> Prompt:
         story.append(rng.choice(_EVENTS[sign]).format(n=n, **cast))
         equations.append(f"{total} {sign} {n} = {after}")
         total = after
-    text = " ".join([*story, rng.choice(_QUESTIONS[equations[-1].split()[1]]).format(**cast)])
+    last_sign = equations[-1].split()[1]
+    text = " ".join([*story, rng.choice(_QUESTIONS[last_sign]).format(**cast)])
     return Prompt(prompt=text, answer=str(total), reference="\n".join(equations), domain=DOMAIN, difficulty=difficulty)
 
 
@@ -117,38 +128,6 @@ def is_held_out(prompt: Prompt) -> bool:
     return hashlib.sha256(str(operands(prompt)).encode()).digest()[0] % HELDOUT_ONE_IN == 0
 
 
-def generate(count: int, difficulties: Sequence[int], seed: int, held_out: bool) -> list[Prompt]:
-    """`count` distinct problems from one side of the split. Raises UserError if there are not that many.
-
-    The difficulties take turns, and within difficulty 1 so do the four operations. Left to chance, the
-    split by numbers would give some operations twice the share of others.
-    """
-    rng, found = random.Random(f"{seed} {held_out}"), dict[str, Prompt]()
-    operations = list(_OPERATIONS.values())
-    for _ in range(800 * count):
-        turn, level = divmod(len(found), len(difficulties))
-        problem = make_problem(rng, difficulties[level])
-        is_due = problem.difficulty != 1 or last_operation(problem) == operations[turn % len(operations)]
-        if is_due and is_held_out(problem) == held_out:
-            found[problem.prompt] = problem
-        if len(found) == count:
-            return list(found.values())
-    raise UserError(f"There are not {count} distinct problems of these difficulties. Ask for fewer.")
-
-
-def require_gym() -> None:
-    if not importlib.util.find_spec("reasoning_gym"):
-        raise UserError(
-            "Reasoning Gym is not installed. Add it with `pip install 'show-your-work[gym]'`, or `make gym`."
-        )
-
-
-def _factory() -> Any:
-    require_gym()
-    with warnings.catch_warnings(action="ignore", category=SyntaxWarning):
-        return importlib.import_module("reasoning_gym.factory")
-
-
 def gym_prompts(name: str, count: int) -> list[Prompt]:
     """`count` prompts for `gym:TASK[,TASK]`, the tasks taking turns. They are always the same ones."""
     factory = _factory()
@@ -161,15 +140,15 @@ def gym_prompts(name: str, count: int) -> list[Prompt]:
     return [_prompt(tasks[which], datasets[tasks[which]][index]) for index, which in turns]
 
 
-def _prompt(task: str, entry: dict[str, Any]) -> Prompt:
-    extra = {COLUMN: task, "metadata": json.loads(json.dumps(entry["metadata"], default=str), parse_constant=str)}
-    return Prompt(prompt=entry["question"], answer=entry["answer"], domain=task, extra=extra)
+def has_own_scorer(prompt: Prompt) -> bool:
+    return COLUMN in prompt.extra
 
 
-def _with_tuples(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {name: _with_tuples(each) for name, each in value.items()}
-    return tuple(map(_with_tuples, value)) if isinstance(value, list) else value
+def require_gym() -> None:
+    if not importlib.util.find_spec("reasoning_gym"):
+        raise UserError(
+            "Reasoning Gym is not installed. Add it with `pip install 'show-your-work[gym]'`, or `make gym`."
+        )
 
 
 def load_scorers() -> Callable[[dict[str, Any], str], bool | None]:
@@ -185,7 +164,8 @@ def load_scorers() -> Callable[[dict[str, Any], str], bool | None]:
 
     def forbid(event: str, arguments: tuple[Any, ...]) -> None:
         writes = event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)
-        if scoring and (writes or (event.startswith(_OUTSIDE) and event not in _HARMLESS)):
+        reaches_outside = event.partition(".")[0] in _OUTSIDE and event not in _HARMLESS
+        if scoring and (writes or reaches_outside):
             raise PermissionError(f"a scorer may not use {event}")
 
     def has_full_score(scorer: Any, answer: str, entry: dict[str, Any]) -> bool:
@@ -210,5 +190,18 @@ def load_scorers() -> Callable[[dict[str, Any], str], bool | None]:
     return is_right
 
 
-def has_own_scorer(prompt: Prompt) -> bool:
-    return COLUMN in prompt.extra
+def _factory() -> Any:
+    require_gym()
+    with warnings.catch_warnings(action="ignore", category=SyntaxWarning):
+        return importlib.import_module("reasoning_gym.factory")
+
+
+def _prompt(task: str, entry: dict[str, Any]) -> Prompt:
+    extra = {COLUMN: task, "metadata": json.loads(json.dumps(entry["metadata"], default=str), parse_constant=str)}
+    return Prompt(prompt=entry["question"], answer=entry["answer"], domain=task, extra=extra)
+
+
+def _with_tuples(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _with_tuples(each) for name, each in value.items()}
+    return tuple(map(_with_tuples, value)) if isinstance(value, list) else value

@@ -64,10 +64,94 @@ class Mix:
         return {"train": self.train, "heldout": self.heldout, "validation": self.validation}
 
 
+def build_mix(settings: DataSettings, count_tokens: Callable[[Prompt], int]) -> Mix:
+    """The prompts that the settings ask for. Raises UserError if there are too few."""
+    mix = Mix()
+    chooser = _Chooser(mix, count_tokens, settings.max_prompt_tokens)
+    # Validation comes last, so that its size changes neither of the others.
+    counts = {
+        "heldout": settings.heldout_count,
+        "train": settings.prompt_count,
+        "validation": settings.validation_count,
+    }
+    if settings.prompts_file:
+        _add_own(mix, chooser, settings)
+        # What is mixed in is split in the same proportions as the user's own.
+        for split in ("heldout", "validation"):
+            counts[split] = min(counts[split], round(len(mix.splits[split]) * settings.mix_in / len(mix.train)))
+        counts["train"] = settings.mix_in
+    if counts["train"]:
+        add = _add_public if settings.data == "mix" else _add_generated
+        add(mix, chooser, settings, counts)
+    if len(mix.heldout) < FEWEST_HELDOUT:
+        is_capped = len(mix.heldout) >= settings.heldout_count
+        remedy = "Raise heldout_count" if is_capped else "Add rows: a fifth are held out"
+        mix.notes.append(f"Warning: {len(mix.heldout)} held-out prompts are too few to measure a gain. {remedy}.")
+    for prompts in mix.splits.values():
+        random.Random(settings.seed).shuffle(prompts)
+    return mix
+
+
+def own_prompts(name: str, columns: Mapping[str, str], count: int) -> OwnPrompts:
+    """All the rows of a file or a hub data set, or `count` prompts of Reasoning Gym's tasks."""
+    if name.startswith(generated.PREFIX):
+        prompts = generated.gym_prompts(name, count)
+        return OwnPrompts([(f"row {number}", prompt) for number, prompt in enumerate(prompts, 1)])
+    return read_prompts(name, columns)
+
+
 def same_question_key(prompt: Prompt) -> str:
     """A key that duplicates share. It ignores case, spacing and sentence punctuation, but not signs or decimals."""
     text = unicodedata.normalize("NFKC", prompt.prompt).casefold()
     return " ".join(re.sub(r"""[?"'“”‘’]|(?<!\d)!|[.,;:](?!\d)""", " ", text).split())
+
+
+def sized_limits(
+    settings: Settings,
+    named: Mapping[str, Any],
+    prompts: Sequence[Prompt],
+    count_prompt: Callable[[Prompt], int],
+    count_text: Callable[[str], int],
+) -> dict[str, Any]:
+    """The settings of SIZED that must change for these prompts, of those that the user has not `named`.
+
+    Prompts get room for all but far outliers. Completions get room for nineteen in twenty references,
+    with a quarter to spare; without a reference, work is taken to be half as long again as its question.
+    """
+
+    def expected(prompt: Prompt) -> float:
+        answer = count_text(f"<reasoning></reasoning><answer>{prompt.answer or ''}</answer>")
+        if prompt.reference:
+            return 1.25 * count_text(prompt.reference) + answer
+        is_open_ended = prompt.answer is None and settings.judge != "none"
+        return max(1.5 * count_text(prompt.question) + answer, OPEN_ENDED_TOKENS * is_open_ended)
+
+    sample = random.Random(0).sample(prompts, min(len(prompts), SAMPLE))
+    lengths = [count_prompt(each) for each in sample]
+    chosen = dict(settings)
+
+    def choose(name: str, value: Any) -> None:
+        if name not in named:
+            chosen[name] = value
+
+    longest = min(max(lengths), 2 * _quantile(lengths, 0.9))
+    choose("max_prompt_tokens", _raised(settings.max_prompt_tokens, longest))
+    choose("max_new_tokens", _raised(settings.max_new_tokens, _quantile([expected(each) for each in sample], 0.95)))
+    if 0 < settings.eval_max_new_tokens < chosen["max_new_tokens"]:
+        choose("eval_max_new_tokens", chosen["max_new_tokens"])
+
+    # Longer texts must not cost much more time or memory than the profile was made for.
+    now = settings.model_copy(update=chosen)
+    shards = settings.policy_mesh_shape[0]
+    for name, tokens_before, tokens_now in (
+        ("prompts_per_step", settings.max_new_tokens, now.max_new_tokens),
+        ("eval_batch", _evaluation_tokens(settings), _evaluation_tokens(now)),
+    ):
+        rows = 2 * chosen[name] * tokens_before // tokens_now
+        rows_per_shard = max(rows // shards, math.ceil(FEWEST_ROWS / shards))
+        choose(name, min(chosen[name], shards * rows_per_shard))
+    choose("remat", settings.remat or now.row_tokens > max(settings.row_tokens, ROW_TOKENS_WITHOUT_REMAT))
+    return {name: chosen[name] for name in SIZED if chosen[name] != getattr(settings, name)}
 
 
 class _Chooser:
@@ -103,52 +187,17 @@ class _Chooser:
         return chosen
 
 
-def build_mix(settings: DataSettings, count_tokens: Callable[[Prompt], int]) -> Mix:
-    """The prompts that the settings ask for. Raises UserError if there are too few."""
-    mix = Mix()
-    chooser = _Chooser(mix, count_tokens, settings.max_prompt_tokens)
-    # Validation comes last, so that its size changes neither of the others.
-    counts = {
-        "heldout": settings.heldout_count,
-        "train": settings.prompt_count,
-        "validation": settings.validation_count,
-    }
-    if settings.prompts_file:
-        _add_own(mix, chooser, settings)
-        ours = {split: round(len(prompts) * settings.mix_in / len(mix.train)) for split, prompts in mix.splits.items()}
-        counts = {split: min(count, ours[split]) for split, count in counts.items()} | {"train": settings.mix_in}
-    if counts["train"]:
-        (_add_public if settings.data == "mix" else _add_generated)(mix, chooser, settings, counts)
-    if len(mix.heldout) < FEWEST_HELDOUT:
-        remedy = (
-            "Raise heldout_count" if len(mix.heldout) >= settings.heldout_count else "Add rows: a fifth are held out"
-        )
-        mix.notes.append(f"Warning: {len(mix.heldout)} held-out prompts are too few to measure a gain. {remedy}.")
-    for prompts in mix.splits.values():
-        random.Random(settings.seed).shuffle(prompts)
-    return mix
-
-
-def own_prompts(name: str, columns: Mapping[str, str], count: int) -> OwnPrompts:
-    """All the rows of a file or a hub data set, or `count` prompts of Reasoning Gym's tasks."""
-    if name.startswith(generated.PREFIX):
-        return OwnPrompts(
-            [(f"row {n}", prompt) for n, prompt in enumerate(generated.gym_prompts(name, count), 1)], [], []
-        )
-    return read_prompts(name, columns)
-
-
 def _add_own(mix: Mix, chooser: _Chooser, settings: DataSettings) -> None:
     name = settings.prompts_file
     to_generate = settings.prompt_count + settings.heldout_count + settings.validation_count
     found = own_prompts(name, settings.prompt_columns, to_generate)
     mix.notes += found.notes
     if found.unused_columns:
-        mix.notes.append(
-            f"Columns that only your own rules can read, in prompt.extra: {', '.join(found.unused_columns)}."
-        )
+        unused = ", ".join(found.unused_columns)
+        mix.notes.append(f"Columns that only your own rules can read, in prompt.extra: {unused}.")
     prompts = chooser.take(name, found.rows)
-    if (too_long := sum(each.reason != "duplicate" for each in mix.left_out)) > len(prompts):
+    too_long = sum(each.reason != "duplicate" for each in mix.left_out)
+    if too_long > len(prompts):
         raise UserError(
             f"{too_long} of the {len(found.rows)} rows of {name} are over max_prompt_tokens "
             f"({settings.max_prompt_tokens}), and would be left out. Raise it to {chooser.longest} to keep them all."
@@ -159,44 +208,39 @@ def _add_own(mix: Mix, chooser: _Chooser, settings: DataSettings) -> None:
             "At least two are needed: one to train on and one to hold out."
         )
     random.Random(settings.seed).shuffle(prompts)
-    held = min(settings.heldout_count, max(1, int(OWN_HELDOUT_SHARE * len(prompts))))
-    looked_at = min(settings.validation_count, int(OWN_VALIDATION_SHARE * len(prompts)))
-    if looked_at < min(settings.validation_count, FEWEST_VALIDATION):
-        needed, looked_at = round(min(settings.validation_count, FEWEST_VALIDATION) / OWN_VALIDATION_SHARE), 0
+    heldout = min(settings.heldout_count, max(1, int(OWN_HELDOUT_SHARE * len(prompts))))
+    validation = min(settings.validation_count, int(OWN_VALIDATION_SHARE * len(prompts)))
+    fewest = min(settings.validation_count, FEWEST_VALIDATION)
+    if validation < fewest:
+        validation = 0
+        needed = round(fewest / OWN_VALIDATION_SHARE)
         mix.notes.append(f"A validation split needs {needed} rows, so there is none, and the last step is exported.")
-    mix.heldout, mix.validation, mix.train = prompts[:held], prompts[held:][:looked_at], prompts[held + looked_at :]
+    mix.heldout = prompts[:heldout]
+    mix.validation = prompts[heldout : heldout + validation]
+    mix.train = prompts[heldout + validation :]
     mix.licences[name] = generated.LICENCE if name.startswith(generated.PREFIX) else "your own terms"
 
 
 def _add_generated(mix: Mix, chooser: _Chooser, settings: DataSettings, counts: dict[str, int]) -> None:
     def generate(count: int, seed: int, held_out: bool) -> Iterator[tuple[str, Prompt]]:
-        return (
-            ("", each) for each in (generated.generate(count, settings.difficulties, seed, held_out) if count else [])
-        )
+        problems = generated.generate(count, settings.difficulties, seed, held_out) if count else []
+        return (("", problem) for problem in problems)
 
     # The held-out problems ignore the seed, so that runs can be compared on them.
-    held_out, rest = (
-        generate(counts["heldout"], 0, True),
-        generate(counts["train"] + counts["validation"], settings.seed, False),
-    )
+    held_out = generate(counts["heldout"], seed=0, held_out=True)
+    rest = generate(counts["train"] + counts["validation"], settings.seed, held_out=False)
     for split, count in counts.items():
         mix.splits[split] += chooser.take("The generator", held_out if split == "heldout" else rest, count)
     mix.licences["generated"] = "made here"
 
 
-def apportion(total: int, weights: dict[str, float]) -> dict[str, int]:
-    """Split `total` into whole numbers in proportion to `weights`, by largest remainder."""
-    exact = {name: total * weight / sum(weights.values()) for name, weight in weights.items()}
-    rounded_up = sorted(exact, key=lambda name: -(exact[name] % 1))[: total - sum(map(int, exact.values()))]
-    return {name: int(value) + (name in rounded_up) for name, value in exact.items()}
-
-
 def _add_public(mix: Mix, chooser: _Chooser, settings: DataSettings, counts: dict[str, int]) -> None:
     @functools.cache
     def pools(name: str, split: str) -> dict[str | None, list[Prompt]]:
-        rows, by_domain = (read_source(SOURCES[name], split, settings.sources_dir), dict[str | None, list[Prompt]]())
+        rows = read_source(SOURCES[name], split, settings.sources_dir)
         mix.left_out += [LeftOut(name, "category not in the mix, or no single key")] * rows.count(None)
         mix.licences[f"{name} ({SOURCES[name].hub_id})"] = SOURCES[name].licence
+        by_domain: dict[str | None, list[Prompt]] = {}
         # Sorted first, so that the order of a source's rows does not change the mix.
         for prompt in sorted(filter(None, rows), key=Prompt.model_dump_json):
             by_domain.setdefault(prompt.domain, []).append(prompt)
@@ -204,17 +248,29 @@ def _add_public(mix: Mix, chooser: _Chooser, settings: DataSettings, counts: dic
             random.Random(f"{settings.seed} {domain}").shuffle(pool)
         return by_domain
 
+    def take(domain: str, name: str, count: int, held_out: bool) -> list[Prompt]:
+        source_split = SOURCES[name].heldout_split if held_out else None
+        pool = pools(name, source_split or "train").get(domain, [])
+        return chooser.take(f"{name} ({domain})", (("", pool.pop()) for _ in range(len(pool))), count)
+
     verifiable = WITH_MATH if settings.include_math else VERIFIABLE
-    for target, total in ((mix.splits[split], count) for split, count in counts.items()):
-        most = settings.heldout_open_ended_share if target is mix.heldout else 1
+    for split, total in counts.items():
+        held_out = split == "heldout"
+        most = settings.heldout_open_ended_share if held_out else 1
         open_ended = round(total * min(settings.open_ended_share, most))
         for domains, count in ((OPEN_ENDED, open_ended), (verifiable, total - open_ended)):
-            for domain, wanted in apportion(count, {domain: share for domain, (_, share) in domains.items()}).items():
+            shares = {domain: share for domain, (_, share) in domains.items()}
+            for domain, wanted in _apportion(count, shares).items():
                 if wanted:
-                    name = domains[domain][0]
-                    split = (target is mix.heldout and SOURCES[name].heldout_split) or "train"
-                    pool = pools(name, split).get(domain, [])
-                    target += chooser.take(f"{name} ({domain})", (("", pool.pop()) for _ in range(len(pool))), wanted)
+                    mix.splits[split] += take(domain, domains[domain][0], wanted, held_out)
+
+
+def _apportion(total: int, weights: Mapping[str, float]) -> dict[str, int]:
+    """Split `total` into whole numbers in proportion to `weights`, by largest remainder."""
+    exact = {name: total * weight / sum(weights.values()) for name, weight in weights.items()}
+    left_over = total - sum(map(int, exact.values()))
+    rounded_up = sorted(exact, key=lambda name: -(exact[name] % 1))[:left_over]
+    return {name: int(value) + (name in rounded_up) for name, value in exact.items()}
 
 
 def _quantile(values: Sequence[float], share: float) -> float:
@@ -222,53 +278,10 @@ def _quantile(values: Sequence[float], share: float) -> float:
 
 
 def _raised(limit: int, needed: float) -> int:
-    return limit if needed <= limit else max(limit, min(32 * math.ceil(needed / 32), MOST_TOKENS))
-
-
-def sized_limits(
-    settings: Settings,
-    named: Mapping[str, Any],
-    prompts: Sequence[Prompt],
-    count_prompt: Callable[[Prompt], int],
-    count_text: Callable[[str], int],
-) -> dict[str, Any]:
-    """The settings of SIZED that must change for these prompts, of those that the user has not `named`.
-
-    Prompts get room for all but far outliers. Completions get room for nineteen in twenty references,
-    with a quarter to spare; without a reference, work is taken to be half as long again as its question.
-    """
-
-    def expected(prompt: Prompt) -> float:
-        answer = count_text(f"<reasoning></reasoning><answer>{prompt.answer or ''}</answer>")
-        if prompt.reference:
-            return 1.25 * count_text(prompt.reference) + answer
-        is_open_ended = prompt.answer is None and settings.judge != "none"
-        return max(1.5 * count_text(prompt.question) + answer, OPEN_ENDED_TOKENS * is_open_ended)
-
-    sample = random.Random(0).sample(prompts, min(len(prompts), SAMPLE))
-    lengths, chosen = [count_prompt(each) for each in sample], dict(settings)
-
-    def choose(name: str, value: Any) -> None:
-        if name not in named:
-            chosen[name] = value
-
-    longest = min(max(lengths), 2 * _quantile(lengths, 0.9))
-    choose("max_prompt_tokens", _raised(settings.max_prompt_tokens, longest))
-    choose("max_new_tokens", _raised(settings.max_new_tokens, _quantile([expected(each) for each in sample], 0.95)))
-    if 0 < settings.eval_max_new_tokens < chosen["max_new_tokens"]:
-        choose("eval_max_new_tokens", chosen["max_new_tokens"])
-
-    # Longer texts must not cost much more time or memory than the profile was made for.
-    now, shards = settings.model_copy(update=chosen), settings.policy_mesh_shape[0]
-    for name, tokens in (("prompts_per_step", _training_tokens), ("eval_batch", _evaluation_tokens)):
-        fits = 2 * chosen[name] * tokens(settings) // tokens(now)
-        choose(name, min(chosen[name], shards * math.ceil(max(fits - fits % shards, FEWEST_ROWS) / shards)))
-    choose("remat", settings.remat or now.row_tokens > max(settings.row_tokens, ROW_TOKENS_WITHOUT_REMAT))
-    return {name: chosen[name] for name in SIZED if chosen[name] != getattr(settings, name)}
-
-
-def _training_tokens(settings: Settings) -> int:
-    return settings.max_new_tokens
+    """The limit, raised if need be to a multiple of 32, but not past MOST_TOKENS."""
+    if needed <= limit:
+        return limit
+    return max(limit, min(32 * math.ceil(needed / 32), MOST_TOKENS))
 
 
 def _evaluation_tokens(settings: Settings) -> int:
