@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from support.data.sources import SOURCES
+from support.data.mix import SOURCES
 from support.facts.derivation import COMMON_FACTORS
 from support.facts.equations import OPERATORS
 from support.facts.numbers import values_in

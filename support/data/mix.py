@@ -1,4 +1,7 @@
-"""Choose a run's training, validation and held-out prompts, and size the token limits to a user's own."""
+"""Choose a run's training, validation and held-out prompts, and size the token limits to a user's own.
+
+The prompts are the user's, generated ones, or a mix of the public SOURCES at the end of this file.
+"""
 
 import functools
 import math
@@ -7,12 +10,14 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from support.data import generated
 from support.data.reader import OwnPrompts, read_prompts
-from support.data.sources import SOURCES, read_source
+from support.data.tables import hub_rows, read_json_rows
 from support.errors import UserError
+from support.facts.claims import boxed
 from support.records import Prompt
 from support.settings import DataSettings, Settings
 
@@ -26,6 +31,15 @@ OPEN_ENDED = {
 }
 VERIFIABLE = {"maths": ("GSM8K", 60), "science": ("ARC", 40)}
 WITH_MATH = {"maths": ("GSM8K", 45), "science": ("ARC", 35), "competition maths": ("MATH", 20)}
+_MATH_SUBJECTS = "algebra counting_and_probability geometry intermediate_algebra number_theory prealgebra precalculus"
+_DOLLY_DOMAINS = {
+    "creative_writing": "creative writing",
+    "brainstorming": "ideation",
+    "summarization": "summaries",
+    "general_qa": "questions",
+    "open_qa": "questions",
+}
+
 OWN_HELDOUT_SHARE = 0.2
 OWN_VALIDATION_SHARE = 0.1
 FEWEST_HELDOUT = 30
@@ -40,6 +54,19 @@ OPEN_ENDED_TOKENS = 256
 ROW_TOKENS_WITHOUT_REMAT = 1024
 FEWEST_ROWS = 2
 SIZED = ("max_prompt_tokens", "max_new_tokens", "eval_max_new_tokens", "prompts_per_step", "eval_batch", "remat")
+
+
+@dataclass(frozen=True)
+class Source:
+    """A public data set, read by hub id or from a folder of files with the same columns."""
+
+    hub_id: str
+    configs: tuple[str | None, ...]
+    file_stem: str
+    licence: str
+    heldout_split: str | None
+    """None when the source has one split, which is then divided."""
+    convert: Callable[[dict[str, Any]], Prompt | None]
 
 
 @dataclass(frozen=True)
@@ -237,7 +264,7 @@ def _add_generated(mix: Mix, chooser: _Chooser, settings: DataSettings, counts: 
 def _add_public(mix: Mix, chooser: _Chooser, settings: DataSettings, counts: dict[str, int]) -> None:
     @functools.cache
     def pools(name: str, split: str) -> dict[str | None, list[Prompt]]:
-        rows = read_source(SOURCES[name], split, settings.sources_dir)
+        rows = _read_source(SOURCES[name], split, settings.sources_dir)
         mix.left_out += [LeftOut(name, "category not in the mix, or no single key")] * rows.count(None)
         mix.licences[f"{name} ({SOURCES[name].hub_id})"] = SOURCES[name].licence
         by_domain: dict[str | None, list[Prompt]] = {}
@@ -286,3 +313,74 @@ def _raised(limit: int, needed: float) -> int:
 
 def _evaluation_tokens(settings: Settings) -> int:
     return settings.max_prompt_tokens + (settings.eval_max_new_tokens or settings.max_new_tokens)
+
+
+def _read_source(source: Source, split: str, folder: str) -> list[Prompt | None]:
+    """A prompt for each row, or None where the mix has no use for it. Read from `folder` if given, else the hub."""
+    if folder:
+        path = Path(folder).expanduser() / f"{source.file_stem}_{split}.jsonl"
+        if not path.is_file():
+            raise UserError(f"{path} is missing. sources_dir needs one JSON Lines file for each source and split.")
+        rows = (row for _, row in read_json_rows(path))
+    else:
+        rows = (row for config in source.configs for row in hub_rows(source.hub_id, config, split))
+    prompts: list[Prompt | None] = []
+    try:
+        for row in rows:
+            prompts.append(source.convert(row))
+    except (KeyError, IndexError, TypeError, AttributeError, ValueError) as error:
+        raise UserError(
+            f"Row {len(prompts) + 1} of {source.file_stem} ({split}) lacks the columns of {source.hub_id}: {error!r}"
+        ) from None
+    return prompts
+
+
+def _gsm8k(row: dict[str, Any]) -> Prompt:
+    solution, _, gold = row["answer"].rpartition("####")
+    return Prompt(
+        prompt=row["question"].strip(),
+        answer=gold.strip().replace(",", ""),
+        reference=re.sub("<<.*?>>", "", solution.strip()),
+        domain="maths",
+        difficulty=len(solution.strip().splitlines()),
+    )
+
+
+def _math(row: dict[str, Any]) -> Prompt | None:
+    boxes = boxed(row["solution"])
+    level = row["level"][-1]
+    if len(boxes) != 1 or not boxes[0].content.strip():
+        return None
+    difficulty = int(level) if level.isdecimal() else None
+    return Prompt(
+        prompt=row["problem"],
+        answer=boxes[0].content,
+        reference=row["solution"],
+        domain="competition maths",
+        difficulty=difficulty,
+    )
+
+
+def _arc(row: dict[str, Any]) -> Prompt:
+    return Prompt(prompt=row["question"], answer=row["answerKey"], choices=row["choices"], domain="science")
+
+
+def _dolly(row: dict[str, Any]) -> Prompt | None:
+    domain = _DOLLY_DOMAINS.get(row["category"])
+    text = f"{row['instruction'].strip()}\n\n{row['context']}".strip()
+    return Prompt(prompt=text, reference=row["response"], domain=domain) if domain and text else None
+
+
+def _scitldr(row: dict[str, Any]) -> Prompt:
+    abstract = " ".join(sentence.strip() for sentence in row["source"])
+    text = f"Summarise this abstract in one sentence.\n\n{abstract}"
+    return Prompt(prompt=text, reference=row["target"][0], domain="paper summaries")
+
+
+SOURCES = {
+    "GSM8K": Source("openai/gsm8k", ("main",), "gsm8k", "MIT", "test", _gsm8k),
+    "ARC": Source("allenai/ai2_arc", ("ARC-Challenge",), "arc_challenge", "CC BY-SA 4.0", "test", _arc),
+    "MATH": Source("EleutherAI/hendrycks_math", tuple(_MATH_SUBJECTS.split()), "math", "MIT (disputed)", None, _math),
+    "Dolly": Source("databricks/databricks-dolly-15k", (None,), "dolly", "CC BY-SA 3.0", None, _dolly),
+    "SciTLDR": Source("allenai/scitldr", ("Abstract",), "scitldr", "Apache-2.0", "validation", _scitldr),
+}

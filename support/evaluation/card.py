@@ -9,7 +9,7 @@ from typing import Any
 import jinja2
 import yaml
 
-from support.data.sources import SOURCES
+from support.data.mix import SOURCES
 from support.errors import UserError
 from support.evaluation import wording
 from support.model.files import Base

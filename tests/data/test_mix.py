@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support.data import generated, sources
-from support.data.mix import build_mix, same_question_key
+from support.data import generated
+from support.data.mix import SOURCES, build_mix, same_question_key
 from support.errors import UserError
 from support.records import Prompt
 from support.settings import DataSettings
@@ -64,7 +64,7 @@ def test_the_mix_is_seeded_distinct_and_in_proportion(folder):
 
 
 def test_the_hub_gives_the_same_mix_as_a_folder(folder, monkeypatch):
-    stems = {source.hub_id: source.file_stem for source in sources.SOURCES.values()}
+    stems = {source.hub_id: source.file_stem for source in SOURCES.values()}
 
     def load_dataset(hub_id, config, split):
         return [json.loads(line) for line in (folder / f"{stems[hub_id]}_{split}.jsonl").open()][::-1]

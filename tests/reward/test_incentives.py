@@ -7,7 +7,7 @@ import random
 import pytest
 
 from support.data.generated import make_problem
-from support.data.sources import SOURCES
+from support.data.mix import SOURCES
 from support.facts.layout import step_texts
 from support.records import Facts, Group, Prompt
 from support.reward import examples
