@@ -30,8 +30,10 @@ _NAMES = {
     # 03: the judge
     "evaluation.calibration": ["Preference", "calibrate_judge", "read_cases"],
     "judge.gemini": ["DEFAULT_MODEL"],
+    "judge.outages": ["Retrier"],
     "judge.prices": ["LISTED"],
-    "judge.request": ["rating_request"],
+    "judge.request": ["TransientError", "rating_request"],
+    "reward.rules": ["Rules"],
     "run.device_check": ["check_before_paying"],
     # 04: the mesh
     "model.architectures": ["read_architecture"],
