@@ -5,7 +5,7 @@ UV = $(firstword $(wildcard $(BIN)/uv) $(shell command -v uv) $(BIN)/uv)
 PEERS := .venv-peers
 LLAMA := .llama.cpp
 
-.PHONY: setup gpu gym wandb run test lab lint llama-cpp proofs bench bench-audit bench-judge bench-precision bench-scaling bench-full-size cheats rates experiment notebooks docs lock
+.PHONY: setup gpu gym wandb run test lab lint llama-cpp proofs bench bench-audit bench-judge bench-precision bench-scaling bench-full-size cheats rates experiment notebooks docs site lock
 
 setup: $(READY)
 
@@ -94,6 +94,13 @@ notebooks: gym
 
 docs: $(READY)
 	$(BIN)/python -m benchmarks.settings_page
+
+# Open _site/html/index.html. No notebook is executed.
+site: $(READY)
+	$(UV) pip install --quiet --python $(BIN)/python --editable ".[site]"
+	rm -rf _site
+	$(BIN)/sphinx-build -M html . _site --conf-dir docs --quiet --fail-on-warning
+	cp _site/html/README.html _site/html/index.html
 
 lock: $(READY)
 	$(UV) pip compile --quiet --universal --python-version 3.12 --no-annotate \
