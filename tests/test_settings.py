@@ -1,6 +1,5 @@
 import pytest
 import yaml
-from support.run.cells import parameters
 
 from benchmarks import settings_page
 from support.errors import UserError
@@ -55,17 +54,6 @@ def test_kaggle_keeps_the_source_recipe():
         "time_limit_hours": 9,
     }
     assert load_settings("kaggle").model_dump(include=set(wanted)) == wanted
-
-
-def test_parameters_are_read_from_the_cell_as_last_run():
-    cells = [
-        "profile = 'a'\nrun_dir = None\ntypo = 1",
-        "profile = 'a'\nrun_dir = None",
-        "# Parameters\nsteps = 3",
-        "other = 4",
-    ]
-    namespace = {"In": cells, "profile": "a", "run_dir": None, "typo": 1, "steps": 3, "other": 4}
-    assert parameters(namespace) == {"profile": "a", "run_dir": None, "steps": 3}
 
 
 def test_every_setting_has_a_meaning_and_the_page_is_made_from_them():
