@@ -23,8 +23,8 @@ def refreshed(page: str) -> str:
     """The page, with all that follows its mark written anew."""
     parts = [page.partition(MARK)[0], MARK]
     for section in SECTIONS:
-        when = "Fixed once a run has started training." if section.fixed else "These may change between sessions."
-        parts += [f"\n## {section.__doc__}\n\n{when}\n\n| Setting | Default | Meaning |\n|---|---|---|\n"]
+        when = "Fixed once a run has started training.\n\n" if section.fixed else ""
+        parts += [f"\n## {section.__doc__}\n\n{when}| Setting | Default | Meaning |\n|---|---|---|\n"]
         parts += [_row(name, field) for name, field in section.model_fields.items()]
     return "".join(parts)
 
