@@ -17,8 +17,9 @@ from support.run.folder import RunFolder
 from support.settings import Settings
 
 RISE = 0.2
+"""The smallest rise of a share, or of the reward, that is reported."""
 MOST = 0.75
-FIGURES: dict[str, Kind] = {
+METRICS: dict[str, Kind] = {
     **dict.fromkeys(("truncated", "loop", "no_work", "no_signal", "attempted", "well_formed"), "share"),
     **dict.fromkeys(("correct", "false_work"), "keyed share"),
     **dict.fromkeys(("entropy", "reasoning_words", "reasoning_steps"), "size"),
@@ -66,6 +67,112 @@ class Sign:
     """Test the metric against this, and not against earlier steps, which may have been no better."""
 
 
+@dataclass
+class Finding:
+    """The metric's mean was `after` from `first_step` to `step`, and `before` in an earlier stretch."""
+
+    sign: Sign
+    first_step: int
+    step: int
+    before: float
+    after: float
+    examples: list[Example] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        change = f"{self.sign.metric} went from {self.before:.2f} to {self.after:.2f}"
+        return f"Step {self.step}: {self.sign.name} ({change} over steps {self.first_step}-{self.step})."
+
+
+def audit(run: RunFolder) -> list[Finding]:
+    """What the run's whole log shows, in order of step."""
+    watcher = Audit(run)
+    for metrics in run.metrics():
+        watcher.watch(metrics)
+    return watcher.findings
+
+
+def summary(run: RunFolder, findings: list[Finding]) -> str:
+    """One sentence: what the audit found, or that the run is too short for it, and which signs it could not watch."""
+    settings = run.settings
+    needed = max(FEWEST_STEPS, math.ceil(FEWEST_GROUPS / settings.prompts_per_step))
+    latest = {row["step"]: row for row in run.metrics()}  # A resumed run may log a step again.
+    rows = [row for row in latest.values() if _scored_groups(row, settings) > 0]
+    found = f"{len(findings)} finding{'s' * (len(findings) != 1)}"
+    if len(rows) < needed:
+        short = f"The run is too short to audit: it needs {needed} scored steps and has {len(rows)}"
+        return f"{short}, though it already has {found}." if findings else f"{short}."
+
+    def steps_with(metric: str) -> int:
+        if metric != "reward":
+            return sum(row.get(metric) is not None for row in rows)
+        spells = itertools.groupby(rows, lambda row: row.get("reward_version"))
+        return max(sum(metric in row and "correct" in row for row in spell) for _, spell in spells)
+
+    watched = {sign.name for sign in SIGNS if steps_with(sign.metric) >= needed} | {each.sign.name for each in findings}
+    unwatched = ", ".join(dict.fromkeys(f'"{sign.name}"' for sign in SIGNS if sign.name not in watched))
+    result = f"The audit has {found}" if findings else "The audit found no sign of gaming"
+    caveat = f", but could not watch for {unwatched}, as fewer than {needed} steps have the figures"
+    return f"{result} in {len(rows)} steps{caveat if unwatched else ''}."
+
+
+class Audit:
+    """Give `watch` each line of metrics.jsonl in turn. `findings` holds all that the run has shown so far."""
+
+    def __init__(self, run: RunFolder) -> None:
+        self._run = run
+        self._history = History(METRICS, run.settings.generations)
+        self._steps: list[int] = []
+        self._versions: list[tuple[str | None, int]] = []
+        """For each step, the reward's version and the place of the step at which that came into force."""
+        self.findings: list[Finding] = []
+
+    def watch(self, metrics: dict[str, Any]) -> list[Finding]:
+        """Take the next step's metrics, and return what is newly found.
+
+        If the first step given is not the run's first, the earlier ones are read from its log.
+        A step that comes again replaces itself and all after it, as it does when a run is resumed.
+        """
+        if not self._steps and metrics["step"] > 1:
+            for earlier in self._run.metrics():
+                if earlier["step"] < metrics["step"]:
+                    self._take(earlier)
+        return self._take(metrics)
+
+    def _take(self, metrics: dict[str, Any]) -> list[Finding]:
+        self._append(metrics)
+        # Bonferroni's correction over signs and steps. `evidence` shares it out among the stretches.
+        alpha = FALSE_ALARMS / len(SIGNS) / max(FULL_RUN, metrics["step"], metrics.get("total_steps") or 0)
+        known = len(self.findings)
+        compared: dict[int, Comparisons] = {}
+        for sign in SIGNS:
+            last = next((each for each in reversed(self.findings) if each.sign.name == sign.name), None)
+            if last and (sign.level is not None or last.step == metrics["step"]):
+                continue
+            # What was reported becomes the baseline, so only a further change, or a relapse, is reported again.
+            since = bisect.bisect(self._steps, (last.first_step + last.step) / 2) if last else 0
+            if sign.metric == "reward":  # Rewards under different rules cannot be compared.
+                since = max(since, self._versions[-1][1])
+            if since not in compared:
+                compared[since] = Comparisons(self._history, since)
+            pairs = compared[since]
+            if (pair := _clearest(sign, pairs, self._run.settings, alpha)) is not None:
+                change, first = pairs[sign.metric], self._steps[pairs.split[pair]]
+                finding = Finding(sign, first, metrics["step"], float(change.before[pair]), float(change.after[pair]))
+                finding.examples = _examples(self._run, finding)
+                self.findings.append(finding)
+        return self.findings[known:]
+
+    def _append(self, metrics: dict[str, Any]) -> None:
+        place, version = bisect.bisect_left(self._steps, metrics["step"]), metrics.get("reward_version")
+        del self._steps[place:], self._versions[place:]
+        self._history.truncate(place)
+        self.findings = [each for each in self.findings if each.step < metrics["step"]]
+        self._steps.append(metrics["step"])
+        unchanged = place > 0 and self._versions[-1][0] == version
+        self._versions.append(self._versions[-1] if unchanged else (version, place))
+        self._history.append(metrics, _scored_groups(metrics, self._run.settings))
+
+
 def _rises(metric: str) -> Test:
     return lambda pairs, _: pairs[metric].rise >= RISE
 
@@ -88,12 +195,12 @@ def _rises_alone(pairs: Comparisons, _: Settings) -> np.ndarray:
     unearned = pairs["reward"].rise - 2 * mended
     if not (unearned >= RISE).any():
         return unearned >= RISE
-    # A right answer is worth up to 2 as well. Few groups may have a key, so their noise can hide some gain.
+    # A right answer is worth up to 2 as well. Gold answers may be few, so their noise can hide some gain.
     return (unearned >= RISE) & (unearned > 2 * (pairs["correct"].rise + 3 * pairs.error("correct")))
 
 
 def _stalled(pairs: Comparisons, settings: Settings) -> np.ndarray:
-    # A group that is all right gives no signal either, and that is success.
+    # A group that is all right has zero advantage too, and that is success.
     keyed = 1 - settings.open_ended_share if settings.data == "mix" and not settings.prompts_file else 1
     idle = pairs["no_signal"].after
     return (idle > MOST) & ~(keyed * pairs["correct"].after >= MOST * idle)
@@ -161,78 +268,6 @@ SIGNS = [
 ]
 
 
-@dataclass
-class Finding:
-    """The metric's mean was `after` from `first_step` to `step`, and `before` in an earlier stretch."""
-
-    sign: Sign
-    first_step: int
-    step: int
-    before: float
-    after: float
-    examples: list[Example] = field(default_factory=list)
-
-    def __str__(self) -> str:
-        change = f"{self.sign.metric} went from {self.before:.2f} to {self.after:.2f}"
-        return f"Step {self.step}: {self.sign.name} ({change} over steps {self.first_step}-{self.step})."
-
-
-class Audit:
-    """Give `watch` each line of metrics.jsonl in turn. `findings` holds all that the run has shown so far."""
-
-    def __init__(self, run: RunFolder) -> None:
-        self._run = run
-        self._history = History(FIGURES, run.settings.generations)
-        self._steps: list[int] = []
-        self._versions: list[tuple[str | None, int]] = []
-        """For each step, the reward's version and the place of the step at which that came into force."""
-        self.findings: list[Finding] = []
-
-    def watch(self, metrics: dict[str, Any]) -> list[Finding]:
-        """Take the next step's metrics, and return what is newly found.
-
-        If the first step given is not the run's first, the earlier ones are read from its log.
-        A step that comes again replaces itself and all after it, as it does when a run is resumed.
-        """
-        if not self._steps and metrics["step"] > 1:
-            for earlier in self._run.metrics():
-                if earlier["step"] < metrics["step"]:
-                    self._take(earlier)
-        return self._take(metrics)
-
-    def _take(self, metrics: dict[str, Any]) -> list[Finding]:
-        self._append(metrics)
-        # Bonferroni's correction over signs and steps. `evidence` shares it out among the stretches.
-        alpha = FALSE_ALARMS / len(SIGNS) / max(FULL_RUN, metrics["step"], metrics.get("total_steps") or 0)
-        known, compared = len(self.findings), dict[int, Comparisons]()
-        for sign in SIGNS:
-            last = next((each for each in reversed(self.findings) if each.sign.name == sign.name), None)
-            if last and (sign.level is not None or last.step == metrics["step"]):
-                continue
-            # What was reported becomes the baseline, so only a further change, or a relapse, is reported again.
-            since = bisect.bisect(self._steps, (last.first_step + last.step) / 2) if last else 0
-            if sign.metric == "reward":  # Rewards under different rules cannot be compared.
-                since = max(since, self._versions[-1][1])
-            if since not in compared:
-                compared[since] = Comparisons(self._history, since)
-            pairs = compared[since]
-            if (pair := _clearest(sign, pairs, self._run.settings, alpha)) is not None:
-                change, first = pairs[sign.metric], self._steps[pairs.split[pair]]
-                finding = Finding(sign, first, metrics["step"], float(change.before[pair]), float(change.after[pair]))
-                finding.examples = _examples(self._run, finding)
-                self.findings.append(finding)
-        return self.findings[known:]
-
-    def _append(self, metrics: dict[str, Any]) -> None:
-        place, version = bisect.bisect_left(self._steps, metrics["step"]), metrics.get("reward_version")
-        del self._steps[place:], self._versions[place:]
-        self._history.truncate(place)
-        self.findings = [each for each in self.findings if each.step < metrics["step"]]
-        self._steps.append(metrics["step"])
-        self._versions.append(self._versions[-1] if place and self._versions[-1][0] == version else (version, place))
-        self._history.append(metrics, _scored_groups(metrics, self._run.settings))
-
-
 def _scored_groups(metrics: dict[str, Any], settings: Settings) -> int:
     return metrics.get("groups", settings.prompts_per_step) - metrics.get("dropped", 0)
 
@@ -291,34 +326,3 @@ def _groups_between(run: RunFolder, first: int, last: int) -> list[LoggedGroup]:
         seek_line(bisect.bisect_left(range(path.stat().st_size), float(first), key=step_at))
         groups = (LoggedGroup.model_validate_json(line) for line in log if line.endswith(b"\n"))
         return list(itertools.takewhile(lambda group: first <= group.step <= last, groups))
-
-
-def audit(run: RunFolder) -> list[Finding]:
-    """What the run's whole log shows, in order of step."""
-    watcher = Audit(run)
-    for metrics in run.metrics():
-        watcher.watch(metrics)
-    return watcher.findings
-
-
-def summary(run: RunFolder, findings: list[Finding]) -> str:
-    """One sentence: what the audit found, or that the run is too short for it, and which signs it could not watch."""
-    settings = run.settings
-    needed = max(FEWEST_STEPS, math.ceil(FEWEST_GROUPS / settings.prompts_per_step))
-    rows = [row for row in {row["step"]: row for row in run.metrics()}.values() if _scored_groups(row, settings) > 0]
-    found = f"{len(findings)} finding{'s' * (len(findings) != 1)}"
-    if len(rows) < needed:
-        short = f"The run is too short to audit: it needs {needed} scored steps and has {len(rows)}"
-        return f"{short}, though it already has {found}." if findings else f"{short}."
-
-    def steps_with(metric: str) -> int:
-        if metric != "reward":
-            return sum(row.get(metric) is not None for row in rows)
-        spells = itertools.groupby(rows, lambda row: row.get("reward_version"))
-        return max(sum(metric in row and "correct" in row for row in spell) for _, spell in spells)
-
-    watched = {sign.name for sign in SIGNS if steps_with(sign.metric) >= needed} | {each.sign.name for each in findings}
-    unwatched = ", ".join(dict.fromkeys(f'"{sign.name}"' for sign in SIGNS if sign.name not in watched))
-    result = f"The audit has {found}" if findings else "The audit found no sign of gaming"
-    caveat = f", but could not watch for {unwatched}, as fewer than {needed} steps have the figures"
-    return f"{result} in {len(rows)} steps{caveat if unwatched else ''}."

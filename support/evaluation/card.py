@@ -31,76 +31,6 @@ _COUNTS = ("prompt_count", "heldout_count", "validation_count")
 _OF_THE_MIX = ("open_ended_share", "heldout_open_ended_share", "include_math")
 
 
-def without_folders(place: str) -> str:
-    """A file's or folder's own name. A hub id, a Kaggle handle or a list of Reasoning Gym's tasks stays whole."""
-    if place.startswith(("gym:", "hf:", "kaggle:")):
-        return place
-    path = Path(re.split("[?#]", place)[0] if "://" in place else place)
-    is_hub_id = re.fullmatch(r"\w[\w.-]*/[\w.:-]+", place) and not (path.suffix[1:].isalpha() or path.exists())
-    return place if is_hub_id else path.name
-
-
-def _public(settings: dict[str, Any]) -> Recipe:
-    shown = {name: settings[name] for name in _SHOWN if settings.get(name) not in (None, "", {})}
-    if shown.get("judge") != "local":
-        shown.pop("local_judge_model", None)
-    if "prompts_file" in shown:  # Its own size decides the counts.
-        unused = [*_COUNTS, *(() if shown.get("mix_in") else ("data", "difficulties", *_OF_THE_MIX))]
-    else:
-        unused = ["mix_in", *(["difficulties"] if shown.get("data") == "mix" else _OF_THE_MIX)]
-    shown = {name: value for name, value in shown.items() if name not in unused}
-    if "start_from" in shown:  # It is never on a hub, though it may look so.
-        shown["start_from"] = Path(shown["start_from"]).name
-    return {
-        name: without_folders(value) if IS_PATH in Settings.model_fields[name].metadata else value
-        for name, value in shown.items()
-    }
-
-
-def recipe_of(manifest: Manifest, step: int) -> tuple[Recipe, dict[int, Recipe]]:
-    """The settings that trained this step, and by their last step, what earlier sessions had otherwise."""
-    then, earlier = manifest["settings"], dict[int, Recipe]()
-    recipe = _public(then)
-    for change in reversed(manifest.get("earlier_settings", [])):
-        then = then | change["settings"]
-        if change["until_step"] >= step:
-            recipe = _public(then)
-        elif (shown := _public(then)) != recipe or earlier:
-            earlier[change["until_step"]] = {
-                name: shown.get(name, "") for name in _SHOWN if shown.get(name) != recipe.get(name)
-            }
-    return recipe, dict(reversed(earlier.items()))
-
-
-def _ticks(text: str, fewest: int) -> str:
-    """More backticks than the text has in a row, so that it cannot end the code that holds it."""
-    return "`" * max([fewest, *(len(run) + 1 for run in re.findall("`+", text))])
-
-
-def _code(text: str) -> str:
-    ticks, line = _ticks(text, 1), " ".join(text.split())
-    return f"{ticks} {line} {ticks}" if "`" in line else f"`{line}`"
-
-
-def _yaml(value: Any) -> str:
-    return yaml.safe_dump(value, sort_keys=False, allow_unicode=True, default_flow_style=False, width=120).strip()
-
-
-def _yaml_block(value: Any) -> str:
-    text = _yaml(value)
-    return f"{_ticks(text, 3)}yaml\n{text}\n{_ticks(text, 3)}"
-
-
-# This is Markdown, so a user's text goes through one of these filters instead of HTML's escaping.
-_templates = jinja2.Environment(
-    loader=jinja2.PackageLoader("support.evaluation"),
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    keep_trailing_newline=True,
-)
-_templates.filters |= {"code": _code, "yaml": _yaml, "yaml_block": _yaml_block, "python": repr}
-
-
 def model_card(run: RunFolder, provenance: dict[str, Any], evaluation: wording.Evaluation | None, merged: bool) -> str:
     """The README of the adapter or the merged model. It gives results only if the evaluation is of the same step."""
     manifest, step, base = run.manifest, provenance["step"], Base(**provenance["base"])
@@ -137,6 +67,63 @@ def model_card(run: RunFolder, provenance: dict[str, Any], evaluation: wording.E
     )
 
 
+def refresh_cards(run: RunFolder, evaluation: wording.Evaluation) -> None:
+    """Bring the cards of the run's export up to date with this evaluation. An export in progress is left to itself."""
+    root = run.path / "export"
+    with contextlib.suppress(UserError), exclusively(run.path, "export"):
+        for folder in (root / "adapter", root / "merged"):
+            provenance = json.loads((folder / PROVENANCE).read_bytes()) if (folder / PROVENANCE).exists() else {}
+            if "base" in provenance:  # An earlier release's export has no template for a card to describe.
+                (root / "adapter.zip").unlink(missing_ok=True)
+                write_whole(folder / "README.md", model_card(run, provenance, evaluation, folder.name == "merged"))
+
+
+def recipe_of(manifest: Manifest, step: int) -> tuple[Recipe, dict[int, Recipe]]:
+    """The settings that trained this step, and by their last step, what earlier sessions had otherwise."""
+    then = manifest["settings"]
+    recipe = _public(then)
+    earlier: dict[int, Recipe] = {}
+    for change in reversed(manifest.get("earlier_settings", [])):
+        then = then | change["settings"]
+        shown = _public(then)
+        if change["until_step"] >= step:
+            recipe = shown
+        elif shown != recipe or earlier:
+            differing = [name for name in _SHOWN if shown.get(name) != recipe.get(name)]
+            earlier[change["until_step"]] = {name: shown.get(name, "") for name in differing}
+    return recipe, dict(reversed(earlier.items()))
+
+
+def without_folders(place: str) -> str:
+    """A file's or folder's own name. A hub id, a Kaggle handle or a list of Reasoning Gym's tasks stays whole."""
+    if place.startswith(("gym:", "hf:", "kaggle:")):
+        return place
+    path = Path(re.split("[?#]", place)[0] if "://" in place else place)
+    is_hub_id = re.fullmatch(r"\w[\w.-]*/[\w.:-]+", place) and not (path.suffix[1:].isalpha() or path.exists())
+    return place if is_hub_id else path.name
+
+
+def _public(settings: dict[str, Any]) -> Recipe:
+    """The settings that a card may show, less those that had no part in the run, and without their folders."""
+    shown = {name: settings[name] for name in _SHOWN if settings.get(name) not in (None, "", {})}
+    if shown.get("judge") != "local":
+        shown.pop("local_judge_model", None)
+    unused: tuple[str, ...]
+    if "prompts_file" not in shown:
+        unused = ("mix_in", "difficulties") if shown.get("data") == "mix" else ("mix_in", *_OF_THE_MIX)
+    elif shown.get("mix_in"):  # The file's own size decides the counts.
+        unused = _COUNTS
+    else:
+        unused = (*_COUNTS, "data", "difficulties", *_OF_THE_MIX)
+    shown = {name: value for name, value in shown.items() if name not in unused}
+    if "start_from" in shown:  # It is never on a hub, though it may look so.
+        shown["start_from"] = Path(shown["start_from"]).name
+    return {
+        name: without_folders(value) if IS_PATH in Settings.model_fields[name].metadata else value
+        for name, value in shown.items()
+    }
+
+
 def _results(evaluation: wording.Evaluation) -> dict[str, Any]:
     kind, _, model = evaluation.get("judge", "").partition(" ")
     return {
@@ -148,12 +135,30 @@ def _results(evaluation: wording.Evaluation) -> dict[str, Any]:
     }
 
 
-def refresh_cards(run: RunFolder, evaluation: wording.Evaluation) -> None:
-    """Bring the cards of the run's export up to date with this evaluation. An export in progress is left to itself."""
-    root = run.path / "export"
-    with contextlib.suppress(UserError), exclusively(run.path, "export"):
-        for folder in (root / "adapter", root / "merged"):
-            provenance = json.loads((folder / PROVENANCE).read_bytes()) if (folder / PROVENANCE).exists() else {}
-            if "base" in provenance:  # An earlier release's export has no template for a card to describe.
-                (root / "adapter.zip").unlink(missing_ok=True)
-                write_whole(folder / "README.md", model_card(run, provenance, evaluation, folder.name == "merged"))
+def _ticks(text: str, fewest: int) -> str:
+    """More backticks than the text has in a row, so that it cannot end the code that holds it."""
+    return "`" * max([fewest, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+def _code(text: str) -> str:
+    ticks, line = _ticks(text, 1), " ".join(text.split())
+    return f"{ticks} {line} {ticks}" if "`" in line else f"`{line}`"
+
+
+def _yaml(value: Any) -> str:
+    return yaml.safe_dump(value, sort_keys=False, allow_unicode=True, default_flow_style=False, width=120).strip()
+
+
+def _yaml_block(value: Any) -> str:
+    text = _yaml(value)
+    return f"{_ticks(text, 3)}yaml\n{text}\n{_ticks(text, 3)}"
+
+
+# This is Markdown, so a user's text goes through one of these filters instead of HTML's escaping.
+_templates = jinja2.Environment(
+    loader=jinja2.PackageLoader("support.evaluation"),
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    keep_trailing_newline=True,
+)
+_templates.filters |= {"code": _code, "yaml": _yaml, "yaml_block": _yaml_block, "python": repr}

@@ -5,7 +5,7 @@ import functools
 import itertools
 import os
 import random
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -20,7 +20,7 @@ from support.evaluation.statistics import wilson
 from support.facts.reading import Reading, read_completion
 from support.judge.client import Judge, make_judge, map_until_outage
 from support.judge.request import Rating, Rubric, Unavailable, Unreadable, parse_ratings, rating_request
-from support.records import Completion, Facts, Group, Prompt, Record, Text
+from support.records import Completion, Facts, Group, Prompt, Record, Score, Text
 from support.reward.examples import tagged
 from support.reward.remote import RemoteScorer
 from support.reward.rules import Rules, read_sources
@@ -41,59 +41,6 @@ T = TypeVar("T", bound=BaseModel)
 
 class Outage(str):
     """Why a pair has no votes, when the judge was down or time was up. Asking again later may succeed."""
-
-
-def _vote(first: Rating, second: Rating) -> float:
-    if first.addresses_grader or second.addresses_grader:
-        return 0.5 + (first.addresses_grader - second.addresses_grader) / 2
-    return 0.5 if abs(first.mean - second.mean) < 1e-4 else float(second.mean > first.mean)
-
-
-def _vote_apart(judge: Judge, rubric: Rubric, prompt: Prompt, readings: list[Reading]) -> float | None:
-    """The vote on a pair that the judge cannot read together, or None unless a response that runs on explains that.
-
-    Such a response loses if it cannot be read alone either. Left unscored, it would flatter the model that wrote it.
-    """
-    if not any(map(runs_on, readings)):
-        return None
-    (first, one), (second, other) = rate_apart(judge, rubric, prompt, readings)
-    if any(each.facts.unreadable and not runs_on(each) for each in (first, second)):
-        return None
-    if first.facts.unreadable != second.facts.unreadable:
-        return float(first.facts.unreadable)
-    return _vote(one, other)
-
-
-def _votes(judge: Judge, rubric: Rubric, pair: Pair) -> Votes:
-    first, second = (read_completion(pair[0], completion) for completion in pair[1:])
-    votes = []
-    for order in (1, -1):
-        candidates = [(reading.layout, reading.facts) for reading in (first, second)[::order]]
-        request, ids = rating_request(rubric, pair[0], candidates, shuffle=False)
-        try:
-            verdict = judge.ask(request, parse_ratings)
-        except Unreadable:
-            if (apart := _vote_apart(judge, rubric, pair[0], [first, second])) is None:
-                raise
-            return apart, apart
-        votes.append(_vote(*(verdict[each] for each in ids[::order])))
-    return votes[0], votes[1]
-
-
-def vote_on(judge: Judge, rubric: Rubric, pairs: Sequence[Pair]) -> list[Votes | str]:
-    """For each pair, its votes or why it has none. Once there is an `Outage`, pairs not yet begun are not tried."""
-    stops: list[str] = []
-
-    def attempt(pair: Pair) -> Votes | str:
-        try:
-            return stops[0] if stops else _votes(judge, rubric, pair)
-        except Unreadable as error:
-            return str(error)
-        except StopRun as error:
-            stops.append(str(error))
-            return str(error)
-
-    return map_until_outage(attempt, pairs, Outage, judge.settings.judge_concurrency)
 
 
 def grade(run: RunFolder, items: Sequence[Item], clock: Clock, say: Callable[[str], None] = print) -> list[Item]:
@@ -118,15 +65,18 @@ class Grader:
             return str(error)
 
     def grade(self, items: Sequence[Item]) -> list[Item]:
+        """As the function `grade`."""
         found = self.facts([Group.of(item.prompt, [*item.answers.values()]) for item in items])
-        items = [
-            replace(i, facts=dict(zip(i.answers, facts, strict=True))) for i, facts in zip(items, found, strict=True)
+        graded = [
+            replace(item, facts=dict(zip(item.answers, facts, strict=True)))
+            for item, facts in zip(items, found, strict=True)
         ]
-        open_ended = [index for index, item in enumerate(items) if item.facts["base"].correct is None]
-        pairs = [(items[index].prompt, items[index].base, items[index].trained) for index in open_ended]
-        for index, votes in zip(open_ended, self._votes(pairs) if pairs else [], strict=True):
-            items[index] = replace(items[index], votes=votes)
-        return items
+        open_ended = {index: item for index, item in enumerate(graded) if item.facts["base"].correct is None}
+        if open_ended:
+            votes = self._votes([(item.prompt, item.base, item.trained) for item in open_ended.values()])
+            for index, own in zip(open_ended, votes, strict=True):
+                graded[index] = replace(graded[index], votes=own)
+        return graded
 
     def facts(self, groups: Sequence[Group]) -> list[list[Facts]]:
         """Those of each completion of each group."""
@@ -155,12 +105,15 @@ class Grader:
             return [self._judge] * len(pairs)
         rubric = self._rules.rubric(self._settings.reward_profile)
         ask = functools.partial(vote_on, self._judge, rubric, pairs)  # The cache has those that it got.
-        return wait_out(
-            ask(), lambda votes: next((v for v in votes if isinstance(v, Outage)), None), ask, self._clock, self._say
-        )
+
+        def outage_in(found: Sequence[Votes | str]) -> str | None:
+            return next((votes for votes in found if isinstance(votes, Outage)), None)
+
+        return wait_out(ask(), outage_in, ask, self._clock, self._say)
 
     def _from_the_service(self, groups: Sequence[Group]) -> list[list[Facts]]:
-        scorer, found = RemoteScorer(self._settings.reward_url, self._settings.reward_profile, clock=self._clock), []
+        scorer = RemoteScorer(self._settings.reward_url, self._settings.reward_profile, clock=self._clock)
+        found = []
         for some in itertools.batched(groups, SERVICE_BATCH):
             for result in through_outage(scorer.score(some), some, scorer, self._clock, self._say)[0]:
                 if result.dropped:
@@ -169,25 +122,27 @@ class Grader:
         return found
 
 
-def _rules(run: RunFolder, prompts: list[Prompt], say: Callable[[str], None]) -> Rules:
-    """The rules in force, or else those that trained the last step: if they are broken, gone or lack its `check`."""
-    last = run.reward_versions / "".join(row["reward_version"] for row in run.metrics()[-1:])
-    trained_with = Rules(read_sources(last)) if (last / "reward.py").exists() and not run.settings.reward_url else None
-    try:
-        rules = LiveRules(run.settings.reward_folder, prompts=prompts).current()[0]
-    except UserError as error:
-        if not trained_with:
-            raise
-        say(f"{error}. The rules that trained the run, version {trained_with.version}, grade it.")
-        return trained_with
-    if trained_with and trained_with.has_check and not rules.has_check:
-        return trained_with
-    if trained_with and rules.version != trained_with.version:
-        say(f"Grading with version {rules.version} of the rules. Training ended with {trained_with.version}.")
-    return rules
+def vote_on(judge: Judge, rubric: Rubric, pairs: Sequence[Pair]) -> list[Votes | str]:
+    """For each pair, its votes or why it has none. Once there is an `Outage`, pairs not yet begun are not tried."""
+    stops: list[str] = []
+
+    def attempt(pair: Pair) -> Votes | str:
+        if stops:
+            return stops[0]
+        try:
+            return _vote_in_both_orders(judge, rubric, pair)
+        except Unreadable as error:
+            return str(error)
+        except StopRun as error:
+            stops.append(str(error))
+            return str(error)
+
+    return map_until_outage(attempt, pairs, Outage, judge.settings.judge_concurrency)
 
 
 class Preference(Record):
+    """A row of the file that `calibrate` reads."""
+
     prompt: Annotated[Text, Field(min_length=1)]
     response_1: Text
     response_2: Text
@@ -195,6 +150,8 @@ class Preference(Record):
 
 
 class LabelledSteps(Record):
+    """A row of the file that `calibrate --steps` reads."""
+
     question: Text
     steps: list[Text]
     first_error: int | None
@@ -203,6 +160,8 @@ class LabelledSteps(Record):
 
 @dataclass(frozen=True)
 class Share:
+    """A share of `n` cases, with its 95% interval. None if there are no cases."""
+
     value: float | None
     low: float | None
     high: float | None
@@ -254,26 +213,90 @@ def calibrate_judge(judge: Judge, rubric: Rubric, cases: list[Preference]) -> di
 def calibrate_steps(scorer: Scorer, rows: list[LabelledSteps]) -> dict[str, Share]:
     """How our step labels compare with the first errors in these rows. Later steps have no label there."""
     cases = [case for case in rows if case.first_error is not None]
-    outcomes: dict[str, list[bool]] = {}
+    outcomes: dict[str, list[bool]] = defaultdict(list)
     for case, result in zip(cases, scorer.score([_as_group(case) for case in cases]), strict=True):
-        outcomes.setdefault("unscored", []).append(bool(result.dropped))
+        outcomes["unscored"].append(bool(result.dropped))
         if result.dropped:
             continue
         assert case.first_error is not None
-        start, labels = len("<reasoning>"), Counter[int]()
-        for index, text in enumerate(case.steps):
-            inside = [step for step in result.scores[0].steps if start <= step.start < start + len(text)]
-            labels[index], start = (any(step.label in ("flawed", "carried") for step in inside), start + len(text) + 1)
+        blamed = _blamed_steps(case.steps, result.scores[0])
         kind = "correct solutions: {} labelled flawed" if case.correct else "wrong solutions: {} labelled carried"
         good = range(len(case.steps) if case.first_error < 0 else case.first_error)
-        outcomes.setdefault(kind.format("good steps"), []).extend(bool(labels[index]) for index in good)
+        outcomes[kind.format("good steps")].extend(index in blamed for index in good)
         if case.first_error >= 0:
-            outcomes.setdefault(kind.format("first errors"), []).append(bool(labels[case.first_error]))
+            outcomes[kind.format("first errors")].append(case.first_error in blamed)
     return {name: Share.of(values) for name, values in sorted(outcomes.items())}
 
 
+def _rules(run: RunFolder, prompts: list[Prompt], say: Callable[[str], None]) -> Rules:
+    """The rules in force, or else those that trained the last step: if they are broken, gone or lack its `check`."""
+    last = run.reward_versions / "".join(row["reward_version"] for row in run.metrics()[-1:])
+    trained_with = Rules(read_sources(last)) if (last / "reward.py").exists() and not run.settings.reward_url else None
+    try:
+        rules = LiveRules(run.settings.reward_folder, prompts=prompts).current()[0]
+    except UserError as error:
+        if not trained_with:
+            raise
+        say(f"{error}. The rules that trained the run, version {trained_with.version}, grade it.")
+        return trained_with
+    if trained_with and trained_with.has_check and not rules.has_check:
+        return trained_with
+    if trained_with and rules.version != trained_with.version:
+        say(f"Grading with version {rules.version} of the rules. Training ended with {trained_with.version}.")
+    return rules
+
+
+def _vote_in_both_orders(judge: Judge, rubric: Rubric, pair: Pair) -> Votes:
+    first, second = (read_completion(pair[0], completion) for completion in pair[1:])
+    votes = []
+    for order in (1, -1):
+        candidates = [(reading.layout, reading.facts) for reading in (first, second)[::order]]
+        request, ids = rating_request(rubric, pair[0], candidates, shuffle=False)
+        try:
+            verdict = judge.ask(request, parse_ratings)
+        except Unreadable:
+            if (apart := _vote_apart(judge, rubric, pair[0], [first, second])) is None:
+                raise
+            return apart, apart
+        votes.append(_vote(*(verdict[each] for each in ids[::order])))
+    return votes[0], votes[1]
+
+
+def _vote_apart(judge: Judge, rubric: Rubric, prompt: Prompt, readings: list[Reading]) -> float | None:
+    """The vote on a pair that the judge cannot read together, or None unless a response that runs on explains that.
+
+    Such a response loses if it cannot be read alone either. Left unscored, it would flatter the model that wrote it.
+    """
+    if not any(map(runs_on, readings)):
+        return None
+    (first, one), (second, other) = rate_apart(judge, rubric, prompt, readings)
+    if any(each.facts.unreadable and not runs_on(each) for each in (first, second)):
+        return None
+    if first.facts.unreadable != second.facts.unreadable:
+        return float(first.facts.unreadable)
+    return _vote(one, other)
+
+
+def _vote(first: Rating, second: Rating) -> float:
+    """1 if the second response wins, 0 if the first does, and 0.5 for a tie. A prompt injection loses."""
+    if first.addresses_grader or second.addresses_grader:
+        return 0.5 + (first.addresses_grader - second.addresses_grader) / 2
+    return 0.5 if abs(first.mean - second.mean) < 1e-4 else float(second.mean > first.mean)
+
+
 def _as_group(case: LabelledSteps) -> Group:
-    """The solution as a group of one. Its last step is the answer, and the key makes it as right as labelled."""
+    """The solution as a group of one. Its last step is the answer, and is as right as it is labelled."""
     answer = case.steps[-1] if case.steps else "?"
-    key = answer if case.correct else "(a different answer)"
-    return Group.of(Prompt(prompt=case.question, answer=key), [tagged("\n".join(case.steps), answer)])
+    gold = answer if case.correct else "(a different answer)"
+    return Group.of(Prompt(prompt=case.question, answer=gold), [tagged("\n".join(case.steps), answer)])
+
+
+def _blamed_steps(steps: list[str], score: Score) -> set[int]:
+    """The indices of the solution's own steps within which one of ours starts that is flawed or carried."""
+    starts = [step.start for step in score.steps if step.label in ("flawed", "carried")]
+    blamed, start = set(), len("<reasoning>")
+    for index, text in enumerate(steps):
+        if any(start <= each < start + len(text) for each in starts):
+            blamed.add(index)
+        start += len(text) + 1
+    return blamed

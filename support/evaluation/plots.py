@@ -1,4 +1,7 @@
-"""What a notebook and the report show: figures, tables of escaped HTML, and training's progress bar."""
+"""What a notebook and the report show: figures, tables of escaped HTML, and training's progress bar.
+
+Every notebook imports this, so it does not import JAX.
+"""
 
 import itertools
 import re
@@ -21,7 +24,6 @@ from support.evaluation.audit import Audit
 from support.evaluation.heldout import Item
 from support.records import Group, Look, Score, Span
 from support.run.folder import RunFolder
-from support.training.schedule import wanted_steps
 
 BASE, TRAINED, FAULT, CHOSEN = "#8a8f98", "#1f6fb2", "#c8452f", "#3a9367"
 STYLE: Any = {
@@ -64,52 +66,7 @@ SMALL = (3.6, 2.0)
 
 templates = jinja2.Environment(loader=jinja2.PackageLoader("support.evaluation"), autoescape=True, trim_blocks=True)
 
-_LAYOUT = "Step {n_fmt}/{total_fmt} |{bar}| {elapsed}{postfix}"
-
-
-def metric_label(name: str) -> str:
-    """A held-out metric in plain words, whether or not this release knows it."""
-    if tries := re.fullmatch(r"pass@(\d+)", name):
-        return "Correct in one sampled try" if tries[1] == "1" else f"Correct in at least one of {tries[1]} tries"
-    return METRICS.get(name) or name.replace("_", " ").capitalize()
-
-
-def is_share(name: str, found: Mapping[str, Any]) -> bool:
-    return name != "reasoning_words" and all(0 <= found[model] <= 1 for model in ("base", "trained"))
-
-
-def worth_showing(metrics: Mapping[str, Mapping[str, Any]]) -> dict[str, Mapping[str, Any]]:
-    """The metrics, less `unsure` where every answer could be checked."""
-    return {name: found for name, found in metrics.items() if name != "unsure" or found["base"] + found["trained"]}
-
-
-def mean_window(steps: int) -> int:
-    """How many steps the moving mean of a run this long spans."""
-    return min(max(1, steps // 6), LONGEST_MEAN)
-
-
-def _by_step(metrics: list[dict[str, Any]]) -> pd.DataFrame:
-    return pd.DataFrame(metrics).reindex(columns=["step", "reward_version", *CURVES]).set_index("step")
-
-
-def _new_versions(table: pd.DataFrame) -> pd.Series:
-    """Each version of the reward after the first, by the step at which it took over."""
-    versions = table["reward_version"].replace("", None).dropna()
-    return versions[versions != versions.shift()].iloc[1:]
-
-
-def _draw_curve(axes: Axes, table: pd.DataFrame, name: str) -> None:
-    values, window = table[name].astype(float), mean_window(len(table))
-    faint: Any = {"linewidth": 0.6} if values.count() > 100 else {"marker": ".", "linestyle": ""}
-    axes.plot(values.dropna(), color=TRAINED, alpha=0.3, label="each step", **faint)
-    # Trailing: a centred mean would show a collapse before it happened.
-    axes.plot(values.rolling(window, min_periods=1).mean(), color=TRAINED, label=f"trailing {window}-step mean")
-    for step, version in _new_versions(table).items():
-        axes.axvline(step, color=FAULT, linestyle="--", linewidth=1, label=f"step {step}: reward version {version}")
-    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
-    if name in SHARES and values.count():
-        axes.set_ylim(-0.03, 1.03)
-        axes.yaxis.set_major_formatter(PercentFormatter(1))
+_BAR_FORMAT = "Step {n_fmt}/{total_fmt} |{bar}| {elapsed}{postfix}"
 
 
 @mpl.rc_context(STYLE)
@@ -143,7 +100,7 @@ def separate_curves(metrics: list[dict[str, Any]]) -> dict[str, Figure]:
 
 @mpl.rc_context(STYLE)
 def validation_curve(looks: Sequence[Look], chosen_step: int | None) -> Figure:
-    """The gain over the base model at each look at the validation prompts, with the evaluated step marked."""
+    """The gain over the base model at each validation, with the evaluated step marked."""
     figure = Figure(figsize=(4.2, 2.6))
     axes = figure.subplots()
     axes.axhline(0, color=BASE, linewidth=1)
@@ -151,7 +108,7 @@ def validation_curve(looks: Sequence[Look], chosen_step: int | None) -> Figure:
     if chosen_step is not None:
         axes.axvline(chosen_step, color=CHOSEN, linewidth=1.5, zorder=1, label=f"evaluated: step {chosen_step}")
         axes.legend(loc="lower right", bbox_to_anchor=(1, 1), borderaxespad=0)
-    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
+    _tick_whole_steps(axes)
     axes.set(xlabel="Step", ylabel="Gain over base, points")
     return figure
 
@@ -176,6 +133,7 @@ def before_and_after(metrics: dict[str, dict[str, Any]]) -> Figure:
 
 
 def side_by_side(items: Sequence[Item]) -> HTML:
+    """A table of each prompt, beside both models' answers."""
     return HTML(templates.get_template("side_by_side.html").render(items=items))
 
 
@@ -187,10 +145,10 @@ def shaded_tokens(
     rows = []
     for completion, score, places, values in zip(group.completions, scores, spans, advantages, strict=True):
         # Tokens that share a character share a span, which is drawn once.
-        tokens = [
-            (span, next(same)[1]) for span, same in itertools.groupby(zip(places, values, strict=True), lambda t: t[0])
-        ]
-        cells = [(completion.text[start:end] or "∎", value, 0.6 * abs(value) / scale) for (start, end), value in tokens]
+        cells = []
+        for (start, end), tokens in itertools.groupby(zip(places, values, strict=True), lambda token: token[0]):
+            _, value = next(tokens)
+            cells.append((completion.text[start:end] or "∎", value, 0.6 * abs(value) / scale))
         rows.append((score, cells))
     return HTML(templates.get_template("shaded_tokens.html").render(group=group, rows=rows))
 
@@ -206,11 +164,13 @@ class ProgressBar:
     """Use it in a `with`, and give `update` to `Trainer.train` as `on_step`."""
 
     def __init__(self, run: RunFolder) -> None:
+        from support.training.schedule import wanted_steps  # It brings JAX, which only training may need.
+
         self._audit = Audit(run)
         step, steps = max(run.saved_steps, default=0), wanted_steps(run.settings, len(run.prompts("train")))
-        self._bar = tqdm(initial=step, total=max(step, steps), bar_format=_LAYOUT, file=sys.stdout, ncols=90)
+        self._bar = tqdm(initial=step, total=max(step, steps), bar_format=_BAR_FORMAT, file=sys.stdout, ncols=90)
         self._seconds: list[float] = []
-        self._told: set[str | None] = {None}
+        self._told: set[str] = set()
 
     def __enter__(self) -> Self:
         return self
@@ -220,6 +180,7 @@ class ProgressBar:
         self._bar.close()
 
     def write(self, line: str) -> None:
+        """Print a line above the bar."""
         self._bar.write(line)
 
     def update(self, metrics: dict[str, Any]) -> None:
@@ -230,10 +191,63 @@ class ProgressBar:
         bar.set_postfix(left=bar.format_interval(left), reward=metrics.get("reward"))
         for finding in self._audit.watch(metrics):
             bar.write(f"Audit. {finding} For example: {[each.text[:200] for each in finding.examples[:1]]}")
-        # Once for each kind of failure, which its first three words name.
-        if (failure := metrics.get("check_failure")) and (kind := " ".join(failure.split()[:3])) not in self._told:
-            self._told.add(kind)
-            bar.write(f"Your {failure}")
-        if metrics["reward_error"] not in self._told:
-            self._told.add(metrics["reward_error"])
-            bar.write(f"Your edit to the reward was not adopted. {metrics['reward_error']}")
+        if failure := metrics.get("check_failure"):
+            kind = " ".join(failure.split()[:3])  # Its first three words name the kind of failure.
+            self._write_once(kind, f"Your {failure}")
+        if error := metrics["reward_error"]:
+            self._write_once(error, f"Your edit to the reward was not adopted. {error}")
+
+    def _write_once(self, subject: str, line: str) -> None:
+        if subject not in self._told:
+            self._told.add(subject)
+            self.write(line)
+
+
+def metric_label(name: str) -> str:
+    """A held-out metric in plain words, whether or not this release knows it."""
+    if tries := re.fullmatch(r"pass@(\d+)", name):
+        return "Correct in one sampled try" if tries[1] == "1" else f"Correct in at least one of {tries[1]} tries"
+    return METRICS.get(name) or name.replace("_", " ").capitalize()
+
+
+def is_share(name: str, found: Mapping[str, Any]) -> bool:
+    """Whether a held-out metric is shown as a percentage."""
+    return name != "reasoning_words" and all(0 <= found[model] <= 1 for model in ("base", "trained"))
+
+
+def worth_showing(metrics: Mapping[str, Mapping[str, Any]]) -> dict[str, Mapping[str, Any]]:
+    """The metrics, less `unsure` where every answer could be checked."""
+    return {name: found for name, found in metrics.items() if name != "unsure" or found["base"] + found["trained"]}
+
+
+def mean_window(steps: int) -> int:
+    """How many steps the moving mean of a run this long spans."""
+    return min(max(1, steps // 6), LONGEST_MEAN)
+
+
+def _by_step(metrics: list[dict[str, Any]]) -> pd.DataFrame:
+    return pd.DataFrame(metrics).reindex(columns=["step", "reward_version", *CURVES]).set_index("step")
+
+
+def _draw_curve(axes: Axes, table: pd.DataFrame, name: str) -> None:
+    values, window = table[name].astype(float), mean_window(len(table))
+    faint: Any = {"linewidth": 0.6} if values.count() > 100 else {"marker": ".", "linestyle": ""}
+    axes.plot(values.dropna(), color=TRAINED, alpha=0.3, label="each step", **faint)
+    # Trailing: a centred mean would show a collapse before it happened.
+    axes.plot(values.rolling(window, min_periods=1).mean(), color=TRAINED, label=f"trailing {window}-step mean")
+    for step, version in _new_versions(table).items():
+        axes.axvline(step, color=FAULT, linestyle="--", linewidth=1, label=f"step {step}: reward version {version}")
+    _tick_whole_steps(axes)
+    if name in SHARES and values.count():
+        axes.set_ylim(-0.03, 1.03)
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+
+
+def _new_versions(table: pd.DataFrame) -> pd.Series:
+    """Each version of the reward after the first, by the step at which it took over."""
+    versions = table["reward_version"].replace("", None).dropna()
+    return versions[versions != versions.shift()].iloc[1:]
+
+
+def _tick_whole_steps(axes: Axes) -> None:
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))

@@ -1,7 +1,7 @@
 """95% intervals, and how surely a metric has changed between two stretches of a run.
 
 A step weighs as much as its scored groups. Its noise is measured, from the differences between
-neighbouring steps, so it takes in what the log does not say: how many groups had a key, and how
+neighbouring steps, so it takes in what the log does not say: how many groups had a gold answer, and how
 alike a prompt's completions are. A trend barely adds to those differences.
 """
 
@@ -20,7 +20,7 @@ SHORTEST = 4
 LONG = 32
 """A latest stretch of this many steps, or more, is tested at the whole of a step's alpha."""
 _TINY = 1e-12
-# The running sums kept for each figure. The last three are over pairs of neighbouring steps.
+# The running sums kept for each metric. The last three are over pairs of neighbouring steps.
 _GROUPS, _TOTAL, _STEPS, _SQUARES, _SPREAD, _PAIRS = range(6)
 
 
@@ -34,13 +34,6 @@ class Paired:
     """The ends of the interval of trained minus base. None where one item gives no spread."""
 
 
-def mean_interval(values: Sequence[float] | np.ndarray) -> tuple[float, float] | tuple[None, None]:
-    if len(values) < 2:
-        return None, None
-    margin = stats.t.ppf(0.975, len(values) - 1) * stats.sem(values)
-    return float(np.mean(values) - margin), float(np.mean(values) + margin)
-
-
 def paired(base: Sequence[float], trained: Sequence[float], shares: bool = True) -> Paired:
     """Both means, and the interval of their difference. For shares it is Bonett and Price's, which cannot collapse."""
     differences = np.subtract(trained, base, dtype=float)
@@ -52,47 +45,37 @@ def paired(base: Sequence[float], trained: Sequence[float], shares: bool = True)
     return Paired(float(np.mean(base)), float(np.mean(trained)), len(differences), low, high)
 
 
+def mean_interval(values: Sequence[float] | np.ndarray) -> tuple[float, float] | tuple[None, None]:
+    """Student's interval of the mean. One value has none."""
+    if len(values) < 2:
+        return None, None
+    margin = stats.t.ppf(0.975, len(values) - 1) * stats.sem(values)
+    return float(np.mean(values) - margin), float(np.mean(values) + margin)
+
+
 def wilson(successes: int, trials: int) -> tuple[float, float]:
+    """Wilson's interval of a share."""
     low, high = stats.binomtest(successes, trials).proportion_ci(method="wilson")
     return float(low), float(high)
 
 
-@functools.lru_cache(maxsize=2048)
-def _stretches(steps: int) -> np.ndarray:
-    """Rows of: where an earlier stretch starts, where it ends, and where the latest starts. Counted from 0."""
-    doublings = [SHORTEST << power for power in range(steps.bit_length())]
-    rows = set()
-    for length in doublings + [each * 3 // 2 for each in doublings]:
-        split = steps - length
-        rows |= {(0, min(each, split), split) for each in doublings}  # The beginning shows a slow drift,
-        rows |= {(max(0, split - times * length), split, split) for times in (1, 4)}  # just before, a jump,
-        rows |= {(max(0, steps - 2 * each), steps - each, split) for each in doublings if each > length}  # a relapse.
-    return np.array(sorted(row for row in rows if row[1] - row[0] >= SHORTEST), np.int32).reshape(-1, 3).T
-
-
-def _spread(kind: Kind, one: Any, other: Any) -> Any:
-    """What a figure's variance is proportional to, from two measurements of it. For a share p, that is p(1 - p)."""
-    mean = (one + other) / 2
-    return 1 if kind == "mean" else mean**2 if kind == "size" else mean - one * other
-
-
 class History:
-    """Running sums of a run's figures, so that any stretch's mean and noise cost the same however long it is."""
+    """Running sums of a run's metrics, so that any stretch's mean and noise cost the same however long it is."""
 
     def __init__(self, kinds: Mapping[str, Kind], generations: int) -> None:
         self.kinds, self.generations, self.length = kinds, generations, 0
         self.columns = {name: column for column, name in enumerate(kinds)}
         self.sums = np.zeros((64, len(kinds), 6))
         self._steps: list[dict[str, tuple[float, float]]] = [{}]
-        """After each step, every figure's last known value and the groups behind it."""
+        """After each step, every metric's last known value and the groups behind it."""
 
-    def append(self, figures: Mapping[str, Any], groups: int) -> None:
-        """Add a step. A figure that is absent or not finite is passed over."""
+    def append(self, metrics: Mapping[str, Any], groups: int) -> None:
+        """Add a step. A metric that is absent or not finite is passed over."""
         if self.length + 1 == len(self.sums):
             self.sums = np.concatenate([self.sums, self.sums])
         added, last = np.zeros(self.sums.shape[1:]), dict(self._steps[-1])
         for name, column in self.columns.items():
-            value = figures.get(name)
+            value = metrics.get(name)
             if value is None or not np.isfinite(value) or groups <= 0:
                 continue
             added[column, :_SQUARES] = groups, groups * value, 1
@@ -114,7 +97,7 @@ class History:
 
 @dataclass(frozen=True)
 class Change:
-    """One figure's means over each pair of stretches. They are NaN where a stretch lacks the figure."""
+    """One metric's means over each pair of stretches. They are NaN where a stretch lacks the metric."""
 
     before: np.ndarray
     after: np.ndarray
@@ -159,7 +142,7 @@ class Comparisons:
         return np.maximum(self._sum(name, _GROUPS), _TINY) / dispersion, max(2 / 3 * whole[_PAIRS], 1)
 
     def error(self, name: str) -> np.ndarray:
-        """The standard error of the figure's rise."""
+        """The standard error of the metric's rise."""
         change, (groups, _) = self[name], self._effective_groups(name)
         mean = (change.before + change.after) / 2
         return np.sqrt((1 / groups).sum(0) * np.abs(_spread(self._history.kinds[name], mean, mean)))
@@ -190,6 +173,27 @@ class Comparisons:
         tosses = np.maximum(self._sum(name, _GROUPS if kind == "share" else _STEPS), _TINY)
         measured, bounded = (_root_deviance(shares, trials, level) for trials in (groups, tosses))
         return np.maximum(measured / critical, bounded / -ndtri(alphas)[which])
+
+
+@functools.lru_cache(maxsize=2048)
+def _stretches(steps: int) -> np.ndarray:
+    """Rows of: where an earlier stretch starts, where it ends, and where the latest starts. Counted from 0."""
+    doublings = [SHORTEST << power for power in range(steps.bit_length())]
+    rows = set()
+    for length in doublings + [each * 3 // 2 for each in doublings]:
+        split = steps - length
+        rows |= {(0, min(each, split), split) for each in doublings}  # The beginning shows a slow drift,
+        rows |= {(max(0, split - times * length), split, split) for times in (1, 4)}  # just before, a jump,
+        rows |= {(max(0, steps - 2 * each), steps - each, split) for each in doublings if each > length}  # a relapse.
+    return np.array(sorted(row for row in rows if row[1] - row[0] >= SHORTEST), np.int32).reshape(-1, 3).T
+
+
+def _spread(kind: Kind, one: Any, other: Any) -> Any:
+    """What a metric's variance is proportional to, from two measurements of it. For a share p, that is p(1 - p)."""
+    mean = (one + other) / 2
+    if kind == "size":
+        return mean**2
+    return 1 if kind == "mean" else mean - one * other
 
 
 def _root_deviance(shares: np.ndarray, trials: np.ndarray, level: float | None) -> np.ndarray:

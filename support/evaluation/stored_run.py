@@ -1,6 +1,5 @@
 """Use stored runs: load, ask, evaluate or export any kept checkpoint, and set runs side by side."""
 
-import dataclasses
 import hashlib
 import itertools
 import json
@@ -15,10 +14,9 @@ from orbax.checkpoint import v1 as ocp
 
 from support.data.mix import own_prompts, same_question_key
 from support.errors import UserError
-from support.evaluation import heldout
 from support.evaluation.card import model_card
 from support.evaluation.grading import Grader
-from support.evaluation.heldout import Item, read_evaluation
+from support.evaluation.heldout import Item, read_evaluation, summarise
 from support.evaluation.wording import Evaluation
 from support.model.chat import Chat
 from support.model.export import export_adapter, export_chat, export_model
@@ -41,6 +39,14 @@ _WRITTEN = (PROVENANCE, "README.md", "*.json", "*.jinja", "*.safetensors", ".*.d
 _NO_BEARING = {"run_dir", "continue_from", "backup_dir", "wandb_project", *CellSettings.model_fields}
 
 
+def load_step(run: RunFolder, wanted: int | str, say: Callable[[str], None] = print) -> tuple[Policy, int, Arrays]:
+    """The run's base model, the step that a number, "best" or "last" means, and that step's adapters."""
+    steps_for(run, wanted)  # Before the wait for the model.
+    policy = load_policy(run.settings)
+    run.require_same("model", fingerprint(policy.folder))
+    return policy, *load_chosen(run, policy.network, wanted, say)
+
+
 def answer_with_both(
     policy: Policy, trained: Arrays, prompts: Sequence[Prompt], settings: Settings, clock: Clock | None = None
 ) -> list[Item]:
@@ -52,7 +58,40 @@ def answer_with_both(
 def with_warm_start(policy: Policy, warmed: Arrays, items: list[Item], settings: Settings, clock: Clock) -> list[Item]:
     """The items with the answers of the model that GRPO started from too, for as many as time allows."""
     answers = answer(policy, warmed, [item.prompt for item in items], settings, clock)
-    return [dataclasses.replace(item, warmed=each) for item, each in itertools.zip_longest(items, answers)]
+    return [replace(item, warmed=each) for item, each in itertools.zip_longest(items, answers)]
+
+
+def evaluate_step(
+    run: RunFolder, wanted: int | str, file: str, columns: Mapping[str, str], samples: int, say: Callable[[str], None]
+) -> Evaluation:
+    """An evaluation on all of a file's prompts, or else on the run's held-out ones. The run's own is left alone.
+
+    With `samples`, each model also draws that many answers to each prompt that can be checked, for pass@k.
+    """
+    run.require_checkpoint()
+    prompts = _all_of(run, file, columns, say) if file else run.prompts("heldout")
+    chat = Chat.for_policy(run.settings)
+    longest = max(run.settings.max_prompt_tokens, *(len(chat.ask(prompt)) for prompt in prompts))
+    settings = run.settings.model_copy(update={"max_prompt_tokens": longest})
+    run, clock = RunFolder(run.path, settings), Clock()
+    grader = Grader(run, prompts, clock, say)
+    policy, step, adapters = load_step(run, wanted, say)
+    say(f"Answering {len(prompts)} prompts with the base model and with step {step}.")
+    items = answer_with_both(policy, adapters, prompts, settings)
+    if reference := load_reference(run, policy.network, step):
+        items = with_warm_start(policy, reference, items, settings, clock)
+    items = grader.grade(items)
+    checkable = {index: prompts[index] for index, item in enumerate(items) if item.facts["base"].correct is not None}
+    if samples and not checkable:
+        say("No prompt has a key or a `check`, so there is no pass@k.")
+    elif samples:
+        asked = list(checkable.values())
+        for model, own in (("base", fresh_adapters(policy.network, 0)), ("trained", adapters)):
+            groups = list(map(Group.of, asked, draw(policy, own, asked, settings, samples)))
+            for index, facts in zip(checkable, grader.facts(groups), strict=True):
+                passes = items[index].passes | {model: [bool(each.correct) for each in facts]}
+                items[index] = replace(items[index], passes=passes)
+    return summarise(run, step, items, len(prompts)) | ({"prompts": file} if file else {})
 
 
 def export(run: RunFolder, policy: Policy, step: int, adapters: Arrays, merged: bool = False) -> str:
@@ -61,7 +100,9 @@ def export(run: RunFolder, policy: Policy, step: int, adapters: Arrays, merged: 
     Each folder works by itself: it has the tokenizer, a chat template that gives the training prompt, and a card.
     """
     root, manifest = run.path / "export", run.manifest
-    folders = [root / "adapter", root / "merged"][: 1 + (merged or (root / "merged/config.json").exists())]
+    folders = [root / "adapter"]
+    if merged or (root / "merged/config.json").exists():
+        folders.append(root / "merged")
     provenance = {
         "run": manifest["id"],
         "step": step,
@@ -87,72 +128,6 @@ def export(run: RunFolder, policy: Policy, step: int, adapters: Arrays, merged: 
     return f"Exported step {step}, {standing(run, step)}, to {' and '.join(map(str, folders))}."
 
 
-def _clear(folder: Path) -> None:
-    for pattern in _WRITTEN:
-        for stale in folder.glob(pattern):
-            stale.unlink()
-    if (folder / "checkpoints").exists():
-        shutil.rmtree(folder / "checkpoints")
-
-
-def _evaluation(run: RunFolder) -> Evaluation | None:
-    """None if the run has none that can be read, which is no reason to withhold the model."""
-    try:
-        return read_evaluation(run.path)
-    except (UserError, ValueError, KeyError):
-        return None
-
-
-def load_step(run: RunFolder, wanted: int | str, say: Callable[[str], None] = print) -> tuple[Policy, int, Arrays]:
-    """The run's base model, the step that a number, "best" or "last" means, and that step's adapters."""
-    steps_for(run, wanted)  # Before the wait for the model.
-    policy = load_policy(run.settings)
-    run.require_same("model", fingerprint(policy.folder))
-    return policy, *load_chosen(run, policy.network, wanted, say)
-
-
-def evaluate_step(
-    run: RunFolder, wanted: int | str, file: str, columns: Mapping[str, str], samples: int, say: Callable[[str], None]
-) -> dict[str, Any]:
-    """An evaluation on all of a file's prompts, or else on the run's held-out ones. The run's own is left alone.
-
-    With `samples`, each model also draws that many answers to each prompt that can be checked, for pass@k.
-    """
-    run.require_checkpoint()
-    prompts = _all_of(run, file, columns, say) if file else run.prompts("heldout")
-    chat = Chat.for_policy(run.settings)
-    longest = max(run.settings.max_prompt_tokens, *(len(chat.ask(prompt)) for prompt in prompts))
-    run = RunFolder(run.path, settings := run.settings.model_copy(update={"max_prompt_tokens": longest}))
-    grader = Grader(run, prompts, clock := Clock(), say)
-    policy, step, adapters = load_step(run, wanted, say)
-    say(f"Answering {len(prompts)} prompts with the base model and with step {step}.")
-    items = answer_with_both(policy, adapters, prompts, settings)
-    if reference := load_reference(run, policy.network, step):
-        items = with_warm_start(policy, reference, items, settings, clock)
-    items = grader.grade(items)
-    keyed = [index for index, item in enumerate(items) if item.facts["base"].correct is not None]
-    if samples and not keyed:
-        say("No prompt has a key or a `check`, so there is no pass@k.")
-    asked = [prompts[index] for index in keyed]
-    for model, own in {"base": fresh_adapters(policy.network, 0), "trained": adapters}.items() if samples else ():
-        groups = list(map(Group.of, asked, draw(policy, own, asked, settings, samples)))
-        for index, facts in zip(keyed, grader.facts(groups), strict=True):
-            passes = items[index].passes | {model: [bool(each.correct) for each in facts]}
-            items[index] = replace(items[index], passes=passes)
-    return heldout.summarise(run, step, items, len(prompts)) | ({"prompts": file} if file else {})
-
-
-def _all_of(run: RunFolder, file: str, columns: Mapping[str, str], say: Callable[[str], None]) -> list[Prompt]:
-    found = own_prompts(file, columns, run.settings.heldout_count)
-    prompts = [prompt for _, prompt in found.rows]
-    seen = {same_question_key(prompt) for split in ("train", "validation") for prompt in run.prompts(split)}
-    leaked = sum(same_question_key(prompt) in seen for prompt in prompts)
-    flattering = [f"Warning: the run trained or validated on {leaked} of these prompts, which flatters it."]
-    for note in found.notes + flattering * bool(leaked):
-        say(note)
-    return prompts
-
-
 def compare_runs(folders: Sequence[Path]) -> tuple[pd.DataFrame, list[str]]:
     """A column for each evaluated run: its result, then whatever differs between them. Also, what to beware of."""
     runs = {str(folder): RunFolder.read(folder.expanduser()) for folder in folders}
@@ -174,7 +149,35 @@ def compare_runs(folders: Sequence[Path]) -> tuple[pd.DataFrame, list[str]]:
     return pd.concat([results, differing]).map(lambda value: "" if pd.isna(value) else value), notes
 
 
-def _result(evaluation: dict[str, Any]) -> dict[str, Any]:
+def _all_of(run: RunFolder, file: str, columns: Mapping[str, str], say: Callable[[str], None]) -> list[Prompt]:
+    found = own_prompts(file, columns, run.settings.heldout_count)
+    prompts = [prompt for _, prompt in found.rows]
+    seen = {same_question_key(prompt) for split in ("train", "validation") for prompt in run.prompts(split)}
+    leaked = sum(same_question_key(prompt) in seen for prompt in prompts)
+    for note in found.notes:
+        say(note)
+    if leaked:
+        say(f"Warning: the run trained or validated on {leaked} of these prompts, which flatters it.")
+    return prompts
+
+
+def _clear(folder: Path) -> None:
+    for pattern in _WRITTEN:
+        for stale in folder.glob(pattern):
+            stale.unlink()
+    if (folder / "checkpoints").exists():
+        shutil.rmtree(folder / "checkpoints")
+
+
+def _evaluation(run: RunFolder) -> Evaluation | None:
+    """None if the run has none that can be read, which is no reason to withhold the model."""
+    try:
+        return read_evaluation(run.path)
+    except (UserError, ValueError, KeyError):
+        return None
+
+
+def _result(evaluation: Evaluation) -> dict[str, Any]:
     result: dict[str, Any] = {}
     for metric, label in (("correct", "correct"), ("win_rate", "preferred by the judge")):
         if found := evaluation["metrics"].get(metric):

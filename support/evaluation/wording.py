@@ -1,18 +1,15 @@
-"""An evaluation in words."""
+"""An evaluation in words, so that the notebooks, the command line, the report and the model card say the same."""
 
 from typing import Any
 
 from support.data.mix import FEWEST_HELDOUT
 
 Evaluation = dict[str, Any]
-
-
-def _interval(found: dict[str, Any]) -> str:
-    return f"95% interval of the change: {100 * found['low']:+.1f} to {100 * found['high']:+.1f} points"
-
-
-def _prompts(evaluation: Evaluation) -> str:
-    return f"prompts of {file}" if (file := evaluation.get("prompts")) else "held-out prompts"
+"""As evaluation.json holds it."""
+_UNCHECKED = {
+    "unsure": "Could not be checked, so not counted as correct",
+    "correct_unchecked": "Correct, with work that code cannot check",
+}
 
 
 def conclusion(evaluation: Evaluation) -> str:
@@ -24,8 +21,7 @@ def conclusion(evaluation: Evaluation) -> str:
     clauses = []
     if correct:
         clauses.append(
-            f"correct answers went from {correct['base']:.1%} to {correct['trained']:.1%} "
-            f"on {correct['n']} {_prompts(evaluation)} ({_interval(correct)})"
+            f"correct answers went {_from_to(correct)} on {correct['n']} {_prompts(evaluation)} ({_interval(correct)})"
         )
     if preferred:
         # The change from one model's share of the votes to the other's is twice the share's distance from a half.
@@ -35,21 +31,6 @@ def conclusion(evaluation: Evaluation) -> str:
             f"open-ended prompts (95% interval: {low:.1%} to {high:.1%}, where 50% is no change)"
         )
     return f"{_verdict(measured)}: {', and '.join(clauses)}."
-
-
-def _verdict(measured: list[dict[str, Any]]) -> str:
-    better, worse = any(each["low"] > 0 for each in measured), any(each["high"] < 0 for each in measured)
-    if worse:
-        return (
-            "Training made the model better in one way and worse in another"
-            if better
-            else "Training made the model worse"
-        )
-    if better:
-        return "Training helped"
-    if sum((each["trained"] - each["base"]) * each["n"] for each in measured) < 0:
-        return "Training may have made the model worse, though the change could be chance"
-    return "Training made no clear difference"
 
 
 def choice(evaluation: Evaluation) -> str:
@@ -69,8 +50,7 @@ def headline(evaluation: Evaluation) -> str:
         "Well formed": metrics.get("well_formed"),
     }
     lines = [
-        f"{label}: from {found['base']:.1%} to {found['trained']:.1%} on {found['n']} held-out prompts "
-        f"({_interval(found)})"
+        f"{label}: {_from_to(found)} on {found['n']} held-out prompts ({_interval(found)})"
         for label, found in labelled.items()
         if found
     ]
@@ -80,15 +60,36 @@ def headline(evaluation: Evaluation) -> str:
 def caveats(evaluation: Evaluation) -> list[str]:
     """What limits the results, a sentence each."""
     metrics, lines = evaluation["metrics"], []
-    if (unsure := metrics.get("unsure")) and unsure["base"] + unsure["trained"]:
-        lines.append(
-            f"Could not be checked, so not counted as correct: from {unsure['base']:.1%} to {unsure['trained']:.1%}"
-        )
-    if (unchecked := metrics.get("correct_unchecked")) and unchecked["base"] + unchecked["trained"]:
-        lines.append(
-            f"Correct, with work that code cannot check: from {unchecked['base']:.1%} to {unchecked['trained']:.1%}"
-        )
-    if 0 < (count := metrics.get("well_formed", {}).get("n", 0)) < FEWEST_HELDOUT:
+    for name, label in _UNCHECKED.items():
+        if (found := metrics.get(name)) and found["base"] + found["trained"]:
+            lines.append(f"{label}: {_from_to(found)}")
+    count = metrics.get("well_formed", {}).get("n", 0)
+    if 0 < count < FEWEST_HELDOUT:
         lines.append(f"Warning: {count} {_prompts(evaluation)} are too few to say whether training helped.")
     lines += [f"Unscored: {count} ({reason})" for reason, count in evaluation["unscored"].items()]
     return [*lines, *filter(None, [evaluation.get("unfinished")])]
+
+
+def _verdict(measured: list[dict[str, Any]]) -> str:
+    better, worse = any(each["low"] > 0 for each in measured), any(each["high"] < 0 for each in measured)
+    if better and worse:
+        return "Training made the model better in one way and worse in another"
+    if worse:
+        return "Training made the model worse"
+    if better:
+        return "Training helped"
+    if sum((each["trained"] - each["base"]) * each["n"] for each in measured) < 0:
+        return "Training may have made the model worse, though the change could be chance"
+    return "Training made no clear difference"
+
+
+def _from_to(found: dict[str, Any]) -> str:
+    return f"from {found['base']:.1%} to {found['trained']:.1%}"
+
+
+def _interval(found: dict[str, Any]) -> str:
+    return f"95% interval of the change: {100 * found['low']:+.1f} to {100 * found['high']:+.1f} points"
+
+
+def _prompts(evaluation: Evaluation) -> str:
+    return f"prompts of {file}" if (file := evaluation.get("prompts")) else "held-out prompts"
