@@ -19,6 +19,7 @@ from support.settings import DataSettings
 # A 135M model never writes the tags unless it has seen them used.
 EXAMPLE_QUESTION = "Tom has 9 shells and finds 4 more. How many shells in all?"
 EXAMPLE_REPLY = "<reasoning>9 + 4 = 13</reasoning><answer>13</answer>"
+# Private-use characters stand for our texts while a chat template is rendered.
 _SLOT, _REPLY_SLOT, _SYSTEM_SLOT = "\ue000", "\ue001", "\ue002"
 _DATE = "26 Jul 2024"
 """Llama 3.2's template would write today's date, and so change the prompt between sessions. This is its default."""
@@ -26,6 +27,8 @@ _LONGEST_CHARACTER = 4
 
 
 class Chat:
+    """One model's tokenizer and chat template, with the prompt template, system prompt and tags of a run."""
+
     def __init__(
         self,
         folder: Path,
@@ -75,56 +78,8 @@ class Chat:
             )
         return chat
 
-    def _render(self, texts: list[str], for_reply: bool) -> str:
-        """The model's own rendering of any system turn and example, and then of these turns, the user's first."""
-        texts = self._example + texts
-        turns = [{"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(texts)]
-        # Qwen 3 is told to skip its own <think> block, unless that is the block that we train.
-        options = {"add_generation_prompt": for_reply, "enable_thinking": self.tags[0] == "think", "date_string": _DATE}
-        render = functools.partial(self._loaded.apply_chat_template, tokenize=False, **options)
-        rendered = ""
-        if self._system:
-            with contextlib.suppress(jinja2.TemplateError):
-                rendered = render([{"role": "system", "content": _SYSTEM_SLOT}, *turns])
-            turns[0]["content"] = f"{_SYSTEM_SLOT}\n\n{texts[0]}"  # For a template that refuses the role, or drops it.
-        rendered = rendered if _SYSTEM_SLOT in rendered else render(turns)
-        # The example's reply goes in afterwards, since some templates cut the <think> block out of earlier turns.
-        return rendered.replace(_SYSTEM_SLOT, self._system).replace(_REPLY_SLOT, retagged(EXAMPLE_REPLY, self.tags))
-
-    def as_jinja(self) -> str:
-        """A chat template that makes of a plain question exactly what `ask` does. Later turns are put likewise."""
-        turn_end = self._render([_SLOT], False).split(_SLOT)[1]
-        _, to_reply, to_next, _ = self._render([_SLOT] * 3, False).split(_SLOT)
-        head, template, turn_end, reply_start, reply_end, to_next, generation = (
-            json.dumps(text, ensure_ascii=False)
-            for text in (
-                *(self._head, self._template, turn_end, to_reply.removeprefix(turn_end)),
-                *(self._reply_end, to_next, self._tail.removeprefix(turn_end)),
-            )
-        )
-        return "\n".join(
-            [
-                f"{{{{- {head} -}}}}",
-                "{%- for message in messages -%}",
-                "  {%- if message['role'] == 'system' -%}",
-                """    {{- message['content'] + "\\n\\n" -}}""",
-                "  {%- elif message['role'] == 'assistant' -%}",
-                f"    {{{{- {reply_start} + message['content'] + ({reply_end} if loop.last else {to_next}) -}}}}",
-                "  {%- else -%}",
-                f"    {{{{- ({template}.replace('{{question}}', message['content']) | trim) + {turn_end} -}}}}",
-                "  {%- endif -%}",
-                "{%- endfor -%}",
-                f"{{%- if add_generation_prompt -%}}{{{{- {generation} -}}}}{{%- endif -%}}",
-            ]
-        )
-
-    def _fill(self, question: str) -> str:
-        return self._template.replace("{question}", question)
-
-    def _split(self, rendered: str) -> list[str]:
-        return re.split(f"({'|'.join(map(re.escape, self._control))})", rendered)
-
     def encode(self, text: str) -> list[int]:
+        """The tokens of plain text. None is a control token."""
         return self._tokenizer.encode(text, add_special_tokens=False).ids
 
     def ask(self, prompt: Prompt | str) -> list[int]:
@@ -171,6 +126,53 @@ class Chat:
         text, shift = self.opening + text, len(self.opening)
         spans = [(start + shift, end + shift) for start, end in spans] + [(len(text), len(text))] * sample.stopped
         return Completion(text=text, truncated=not sample.stopped, tags=None if self.tags == TAGS else self.tags), spans
+
+    def as_jinja(self) -> str:
+        """A chat template that makes of a plain question exactly what `ask` does. Later turns are put likewise."""
+        turn_end = self._render([_SLOT], False).split(_SLOT)[1]
+        _, to_reply, to_next, _ = self._render([_SLOT] * 3, False).split(_SLOT)
+        literal = functools.partial(json.dumps, ensure_ascii=False)
+        reply_start = literal(to_reply.removeprefix(turn_end))
+        reply_end = f"({literal(self._reply_end)} if loop.last else {literal(to_next)})"
+        question = f"({literal(self._template)}.replace('{{question}}', message['content']) | trim)"
+        generation = literal(self._tail.removeprefix(turn_end))
+        return "\n".join(
+            [
+                f"{{{{- {literal(self._head)} -}}}}",
+                "{%- for message in messages -%}",
+                "  {%- if message['role'] == 'system' -%}",
+                """    {{- message['content'] + "\\n\\n" -}}""",
+                "  {%- elif message['role'] == 'assistant' -%}",
+                f"    {{{{- {reply_start} + message['content'] + {reply_end} -}}}}",
+                "  {%- else -%}",
+                f"    {{{{- {question} + {literal(turn_end)} -}}}}",
+                "  {%- endif -%}",
+                "{%- endfor -%}",
+                f"{{%- if add_generation_prompt -%}}{{{{- {generation} -}}}}{{%- endif -%}}",
+            ]
+        )
+
+    def _render(self, texts: list[str], for_reply: bool) -> str:
+        """The model's own rendering of any system turn and example, and then of these turns, the user's first."""
+        texts = self._example + texts
+        turns = [{"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(texts)]
+        # Qwen 3 is told to skip its own <think> block, unless that is the block that we train.
+        options = {"add_generation_prompt": for_reply, "enable_thinking": self.tags[0] == "think", "date_string": _DATE}
+        render = functools.partial(self._loaded.apply_chat_template, tokenize=False, **options)
+        rendered = ""
+        if self._system:
+            with contextlib.suppress(jinja2.TemplateError):
+                rendered = render([{"role": "system", "content": _SYSTEM_SLOT}, *turns])
+            turns[0]["content"] = f"{_SYSTEM_SLOT}\n\n{texts[0]}"  # For a template that refuses the role, or drops it.
+        rendered = rendered if _SYSTEM_SLOT in rendered else render(turns)
+        # The example's reply goes in afterwards, since some templates cut the <think> block out of earlier turns.
+        return rendered.replace(_SYSTEM_SLOT, self._system).replace(_REPLY_SLOT, retagged(EXAMPLE_REPLY, self.tags))
+
+    def _fill(self, question: str) -> str:
+        return self._template.replace("{question}", question)
+
+    def _split(self, rendered: str) -> list[str]:
+        return re.split(f"({'|'.join(map(re.escape, self._control))})", rendered)
 
 
 def shared_length(sequences: Sequence[Sequence[int]]) -> int:

@@ -53,42 +53,13 @@ def claim_devices(accelerator: str, count: int) -> list[jax.Device]:
     return devices[:count]
 
 
-def _require_library(accelerator: str) -> None:
-    """Raise UserError if JAX's library for this accelerator is not installed. A plain install has neither."""
-    if accelerator == "tpu" and not (importlib.util.find_spec("libtpu") or os.environ.get("TPU_LIBRARY_PATH")):
-        missing = f"libtpu is not installed. On a TPU machine, run `pip install 'jax[tpu]=={jax.__version__}'`"
-    elif accelerator == "gpu" and not importlib.util.find_spec("jax_plugins"):
-        missing = f"JAX is installed without CUDA. Run `make gpu`, or `pip install 'jax[cuda12]=={jax.__version__}'`"
-    else:
-        return
-    kind = accelerator.upper()
-    raise UserError(f"These settings need a {kind}, and {missing}. Without a {kind}, choose another profile.")
-
-
-# Kaggle keeps a TPU claimed for up to 30 seconds after its process has ended.
-@tenacity.retry(
-    retry=tenacity.retry_if_exception_message(match=_BUSY),
-    stop=tenacity.stop_after_attempt(10),
-    wait=tenacity.wait_fixed(5),
-    reraise=True,
-)
-def _start_backend(accelerator: str) -> list[jax.Device]:
-    if accelerator == "tpu" and not jax._src.xla_bridge.backends_are_initialized():
-        # Named outright, a TPU that cannot start raises, and the next attempt starts afresh.
-        jax.config.update("jax_platforms", "tpu,cpu")
-    return jax.devices(accelerator)
-
-
 def make_mesh(devices: list[jax.Device], fsdp: int, tp: int) -> Mesh:
     # Not jax.make_mesh, whose default Explicit axes Tunix's models cannot run under.
     return Mesh(np.array(devices).reshape(fsdp, tp), AXES)
 
 
-def _claim_for_run(settings: Settings) -> list[jax.Device]:
-    return claim_devices(settings.accelerator, settings.mesh_fsdp * settings.mesh_tp)
-
-
 def policy_mesh(settings: Settings) -> Mesh:
+    """A mesh of the run's first devices."""
     fsdp, tp = settings.policy_mesh_shape
     return make_mesh(_claim_for_run(settings)[: fsdp * tp], fsdp, tp)
 
@@ -115,3 +86,33 @@ def by_rows(mesh: AnyMesh) -> NamedSharding:
 def everywhere(mesh: AnyMesh) -> NamedSharding:
     """The sharding that replicates an array on every device."""
     return NamedSharding(mesh, PartitionSpec())
+
+
+def _claim_for_run(settings: Settings) -> list[jax.Device]:
+    return claim_devices(settings.accelerator, settings.mesh_fsdp * settings.mesh_tp)
+
+
+def _require_library(accelerator: str) -> None:
+    """Raise UserError if JAX's library for this accelerator is not installed. A plain install has neither."""
+    if accelerator == "tpu" and not (importlib.util.find_spec("libtpu") or os.environ.get("TPU_LIBRARY_PATH")):
+        missing = f"libtpu is not installed. On a TPU machine, run `pip install 'jax[tpu]=={jax.__version__}'`"
+    elif accelerator == "gpu" and not importlib.util.find_spec("jax_plugins"):
+        missing = f"JAX is installed without CUDA. Run `make gpu`, or `pip install 'jax[cuda12]=={jax.__version__}'`"
+    else:
+        return
+    kind = accelerator.upper()
+    raise UserError(f"These settings need a {kind}, and {missing}. Without a {kind}, choose another profile.")
+
+
+# Kaggle keeps a TPU claimed for up to 30 seconds after its process has ended.
+@tenacity.retry(
+    retry=tenacity.retry_if_exception_message(match=_BUSY),
+    stop=tenacity.stop_after_attempt(10),
+    wait=tenacity.wait_fixed(5),
+    reraise=True,
+)
+def _start_backend(accelerator: str) -> list[jax.Device]:
+    if accelerator == "tpu" and not jax._src.xla_bridge.backends_are_initialized():
+        # Named outright, a TPU that cannot start raises, and the next attempt starts afresh.
+        jax.config.update("jax_platforms", "tpu,cpu")
+    return jax.devices(accelerator)

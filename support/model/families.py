@@ -1,6 +1,6 @@
 """The model families, and what a config.json asks for. It refuses what we would compute wrongly, and needs no JAX.
 
-A model is always loaded by its own config.json.
+To add a family, add an entry to `FAMILIES`; docs/models.md has the steps.
 """
 
 import math
@@ -14,10 +14,6 @@ from support.errors import UserError
 Config = Mapping[str, Any]
 """A parsed config.json."""
 
-_KEYS = (
-    *("num_hidden_layers", "hidden_size", "intermediate_size", "num_attention_heads", "num_key_value_heads"),
-    *("head_dim", "vocab_size", "max_position_embeddings"),
-)
 _PUBLISHERS = {"google", "meta-llama", "metaresearch", "qwen", "qwen-lm", "huggingfacetb"}
 
 FULL, SLIDING = "full_attention", "sliding_attention"
@@ -29,6 +25,7 @@ _SIZES = {
     "num_kv_heads": "num_key_value_heads",
     "head_dim": "head_dim",
 }
+"""Tunix's name for each size, and config.json's. `PUBLISHED` lists sizes in this order."""
 _NO_EXPERTS = {"num_experts": None, "num_local_experts": None}
 
 
@@ -59,10 +56,20 @@ def _gemma2_fields(hf: Config) -> dict[str, Any]:
 
 _LLAMA = {"rms_norm_eps": 1e-6, "tie_word_embeddings": False, "max_position_embeddings": 2048}
 _QWEN = _LLAMA | {"max_position_embeddings": 32_768}
-_GEMMA = {"num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256}
-_GEMMA |= {"query_pre_attn_scalar": 256, "sliding_window": 4096}
-_GEMMA_LAYERS = {"hidden_activation": "gelu_pytorch_tanh", "rms_norm_eps": 1e-6, "tie_word_embeddings": True}
-_GEMMA_LAYERS |= {"attention_bias": False, "use_bidirectional_attention": False}
+_GEMMA = {
+    "num_attention_heads": 8,
+    "num_key_value_heads": 4,
+    "head_dim": 256,
+    "query_pre_attn_scalar": 256,
+    "sliding_window": 4096,
+}
+_GEMMA_LAYERS = {
+    "hidden_activation": "gelu_pytorch_tanh",
+    "rms_norm_eps": 1e-6,
+    "tie_word_embeddings": True,
+    "attention_bias": False,
+    "use_bidirectional_attention": False,
+}
 
 FAMILIES = {
     "gemma2": Family(
@@ -114,7 +121,8 @@ FAMILIES = {
 
 
 def _config(kind: str, *sizes: int, **more: Any) -> dict[str, Any]:
-    return {"model_type": kind, "tie_word_embeddings": True, **dict(zip(_KEYS, sizes, strict=True)), **more}
+    keys = (*_SIZES.values(), "vocab_size", "max_position_embeddings")
+    return {"model_type": kind, "tie_word_embeddings": True, **dict(zip(keys, sizes, strict=True)), **more}
 
 
 PUBLISHED: dict[str, dict[str, Any]] = {
@@ -134,6 +142,7 @@ PUBLISHED: dict[str, dict[str, Any]] = {
     "qwen3-4b": _config("qwen3", 36, 2560, 9728, 32, 8, 128, 151_936, 40_960),
     "smollm2-135m": _config("llama", 30, 576, 1536, 9, 3, 64, 49_152, 8192),
 }
+"""For checks made before any download. A model is always loaded by its own config.json."""
 
 
 def published_config(name: str) -> dict[str, Any] | None:
@@ -165,6 +174,8 @@ class LayerSpec(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Spec:
+    """What one config.json describes."""
+
     family: Family
     fields: dict[str, Any]
     """Those of Tunix's `ModelConfig`."""
@@ -276,5 +287,11 @@ def _rope(hf: Config, given: Config) -> Rope:
 def _llama3_stretch(turns: float, given: Config) -> float:
     """Pairs that turn often within the original context are left alone, slow ones stretched, and the rest blended."""
     low, high = given["low_freq_factor"], given["high_freq_factor"]
-    kept = 0 if turns <= low else 1 if turns >= high else (turns - low) / (high - low)
+    kept: float
+    if turns <= low:
+        kept = 0
+    elif turns >= high:
+        kept = 1
+    else:
+        kept = (turns - low) / (high - low)
     return 1 / (kept + (1 - kept) / given["factor"])

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
@@ -16,7 +17,7 @@ from support.model import tiny
 from support.model.families import Spec, published_config, read_spec
 from support.settings import Settings, load_settings
 
-TOKENIZER_FILES = ["*.json", "*.jinja", "merges.txt", "tokenizer.model"]
+_TOKENIZER_FILES = ["*.json", "*.jinja", "merges.txt", "tokenizer.model"]
 
 # As their publishers' cards have it.
 _LICENCES = {
@@ -27,7 +28,7 @@ _LICENCES = {
 # Google's variations on Kaggle have the names of its repositories on the hub. Other publishers' do not.
 _GEMMA_ON_KAGGLE = re.compile(r"google/gemma-\d/transformers/(gemma-[\w.-]+)(?:/\d+)?", re.IGNORECASE)
 
-BATCHES = ("prompts_per_step", "eval_batch")
+_BATCH_SIZES = ("prompts_per_step", "eval_batch")
 
 
 class Unavailable(UserError):
@@ -76,58 +77,8 @@ def find_config(name: str) -> dict[str, Any]:
 
 
 def read_config(folder: Path) -> dict[str, Any]:
+    """The folder's parsed config.json. Raises UserError if it cannot be read."""
     return _parsed(folder / "config.json")
-
-
-def _parsed(file: Path) -> dict[str, Any]:
-    try:
-        return json.loads(file.read_bytes())
-    except (OSError, ValueError):
-        raise UserError(f"{file} cannot be read as JSON.") from None
-
-
-def _from_kaggle(handle: str, **only: str) -> Path:
-    import kagglehub
-    from kagglehub.exceptions import BackendError, CredentialError, UnauthenticatedError
-
-    try:
-        return Path(kagglehub.model_download(handle, **only))
-    except (OSError, ValueError, BackendError, CredentialError, UnauthenticatedError) as error:
-        page = "https://www.kaggle.com/models/" + "/".join(handle.split("/")[:2])
-        raise Unavailable(
-            f"Kaggle did not hand over {handle} ({type(error).__name__}). Accept the licence at {page}. "
-            "Then attach the model to the notebook or, outside Kaggle, set KAGGLE_API_TOKEN."
-        ) from None
-
-
-def _from_hub(repository: str, weights: bool) -> Path:
-    import huggingface_hub
-
-    with _asking_the_hub(repository):
-        # A gated model lists its files to anyone. Only fetching one shows whether we may have them.
-        huggingface_hub.hf_hub_download(repository, "config.json")
-        wanted = TOKENIZER_FILES + (["*.safetensors"] if weights else [])
-        return Path(huggingface_hub.snapshot_download(repository, allow_patterns=wanted, ignore_patterns="*/*"))
-
-
-@contextmanager
-def _asking_the_hub(repository: str) -> Iterator[None]:
-    from huggingface_hub import errors
-
-    try:
-        yield
-    except errors.GatedRepoError:
-        raise Unavailable(
-            f"{repository} is gated. Accept its licence at https://huggingface.co/{repository} "
-            "and set HF_TOKEN to a token of the same account."
-        ) from None
-    except errors.HFValidationError:
-        raise Unavailable(f"There is no folder {repository}, and that is not the id of a model on the hub.") from None
-    except OSError as error:
-        raise Unavailable(
-            f"{repository!r} is not a folder, and the Hugging Face hub did not supply it "
-            f"({type(error).__name__}). Check the name, HF_TOKEN and the internet connection."
-        ) from None
 
 
 def fingerprint(folder: Path) -> str:
@@ -159,17 +110,6 @@ def describe_base(model: str, folder: Path) -> Base:
         hub_id = model
     known = next((licence for family, licence in _LICENCES.items() if re.match(family, hub_id or "")), None)
     return Base(hub_id or handle or folder.resolve().name, hub_id, handle, known or _declared_licence(folder))
-
-
-def _declared_licence(folder: Path) -> str | None:
-    """That in the front matter of the folder's own card."""
-    try:
-        before, matter, _ = re.split(r"(?m)^---\s*$", (folder / "README.md").read_text("utf-8"), maxsplit=2)
-        declared = yaml.safe_load(matter)
-        licence = declared.get("license_name") or declared.get("license")
-    except (OSError, ValueError, AttributeError, yaml.YAMLError):
-        return None
-    return licence if isinstance(licence, str) and not before else None
 
 
 def check_models(settings: Settings) -> tuple[Spec | None, list[str]]:
@@ -210,11 +150,73 @@ def suited_mesh(settings: Settings, spec: Spec, named: Collection[str] = ()) -> 
     elif "judge_devices" not in named:
         changes["judge_devices"] = settings.judge_devices // shrunk
     fsdp = max(settings.model_copy(update=changes).policy_mesh_shape[0], 1)
-    for name in BATCHES:
-        changes[name] = -(-getattr(settings, name) // fsdp) * fsdp
+    for name in _BATCH_SIZES:
+        changes[name] = math.ceil(getattr(settings, name) / fsdp) * fsdp
         if name in named and changes[name] != getattr(settings, name):
             raise UserError(
                 f"{settings.model} needs a {fsdp}x{tp} mesh here, so {name} must be a multiple of {fsdp}. "
                 f"Set it to {changes[name]}, or set mesh_fsdp to use fewer devices."
             )
     return {name: value for name, value in changes.items() if value != getattr(settings, name)}
+
+
+def _parsed(file: Path) -> dict[str, Any]:
+    try:
+        return json.loads(file.read_bytes())
+    except (OSError, ValueError):
+        raise UserError(f"{file} cannot be read as JSON.") from None
+
+
+def _from_kaggle(handle: str, **only: str) -> Path:
+    import kagglehub
+    from kagglehub.exceptions import BackendError, CredentialError, UnauthenticatedError
+
+    try:
+        return Path(kagglehub.model_download(handle, **only))
+    except (OSError, ValueError, BackendError, CredentialError, UnauthenticatedError) as error:
+        page = "https://www.kaggle.com/models/" + "/".join(handle.split("/")[:2])
+        raise Unavailable(
+            f"Kaggle did not hand over {handle} ({type(error).__name__}). Accept the licence at {page}. "
+            "Then attach the model to the notebook or, outside Kaggle, set KAGGLE_API_TOKEN."
+        ) from None
+
+
+def _from_hub(repository: str, weights: bool) -> Path:
+    import huggingface_hub
+
+    with _asking_the_hub(repository):
+        # A gated model lists its files to anyone. Only fetching one shows whether we may have them.
+        huggingface_hub.hf_hub_download(repository, "config.json")
+        wanted = _TOKENIZER_FILES + (["*.safetensors"] if weights else [])
+        return Path(huggingface_hub.snapshot_download(repository, allow_patterns=wanted, ignore_patterns="*/*"))
+
+
+@contextmanager
+def _asking_the_hub(repository: str) -> Iterator[None]:
+    from huggingface_hub import errors
+
+    try:
+        yield
+    except errors.GatedRepoError:
+        raise Unavailable(
+            f"{repository} is gated. Accept its licence at https://huggingface.co/{repository} "
+            "and set HF_TOKEN to a token of the same account."
+        ) from None
+    except errors.HFValidationError:
+        raise Unavailable(f"There is no folder {repository}, and that is not the id of a model on the hub.") from None
+    except OSError as error:
+        raise Unavailable(
+            f"{repository!r} is not a folder, and the Hugging Face hub did not supply it "
+            f"({type(error).__name__}). Check the name, HF_TOKEN and the internet connection."
+        ) from None
+
+
+def _declared_licence(folder: Path) -> str | None:
+    """That in the front matter of the folder's own card."""
+    try:
+        before, matter, _ = re.split(r"(?m)^---\s*$", (folder / "README.md").read_text("utf-8"), maxsplit=2)
+        declared = yaml.safe_load(matter)
+        licence = declared.get("license_name") or declared.get("license")
+    except (OSError, ValueError, AttributeError, yaml.YAMLError):
+        return None
+    return licence if isinstance(licence, str) and not before else None

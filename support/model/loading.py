@@ -34,12 +34,18 @@ class Policy:
     settings: Settings
     """Those that it was loaded under."""
 
-    @property
-    def decodes_merged(self) -> bool:
-        return self.settings.decodes_merged
+
+def load_policy(settings: Settings) -> Policy:
+    """The settings' model on their mesh, downloaded if need be."""
+    read_spec(find_config(settings.model), True, settings.model)  # Refuse it before its weights are fetched.
+    mesh = policy_mesh(settings)
+    folder = model_folder(settings.model)
+    network = policy_network(read_config(folder), mesh, settings)
+    return Policy(network, load_weights(network, folder), Chat.for_policy(settings), folder, settings)
 
 
 def policy_network(config: dict, mesh: AnyMesh, settings: Settings) -> Network:
+    """The network with its adapters attached. Raises UserError if the settings' lengths exceed its context."""
     architecture = read_architecture(config, settings.shard_weights, to_train=True)
     network = Network(architecture, mesh, settings.dtype, settings.remat)
     longest = settings.max_prompt_tokens + max(settings.max_new_tokens, settings.eval_max_new_tokens)
@@ -50,14 +56,6 @@ def policy_network(config: dict, mesh: AnyMesh, settings: Settings) -> Network:
         )
     network.attach_lora(settings.lora_rank, settings.lora_alpha, settings.lora_layers)
     return network
-
-
-def load_policy(settings: Settings) -> Policy:
-    read_spec(find_config(settings.model), True, settings.model)  # Refuse it before its weights are fetched.
-    mesh = policy_mesh(settings)
-    folder = model_folder(settings.model)
-    network = policy_network(read_config(folder), mesh, settings)
-    return Policy(network, load_weights(network, folder), Chat.for_policy(settings), folder, settings)
 
 
 def load_weights(network: Network, folder: Path) -> Weights:

@@ -6,6 +6,7 @@ its ancestors, and its position is its depth, so it gets what it would in a sequ
 """
 
 import functools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -47,13 +48,14 @@ class PrefixTree:
         before, path = tuple[int, ...](), np.zeros(0, int)
         for branch in sorted(set(map(tuple, self.completions))):
             shared = shared_length([(*before, -1), (*branch, -2)])
-            new = np.arange(count, count := count + len(branch) - shared)
+            new = np.arange(count, count + len(branch) - shared)
+            count += len(new)
             before, path = branch, np.concatenate([path[:shared], new])
             tokens[new], depths[new] = branch[shared:], range(shared, len(branch))
             parents[new] = np.append(-1, path)[shared:-1]
             paths[branch], subtree_stops[path] = path, count
-        arrays = (array[:count] for array in (tokens, depths, parents, subtree_stops))
-        return Nodes(*arrays, [paths[tuple(branch)] for branch in self.completions])  # type: ignore[call-arg,arg-type]
+        in_order = [paths[tuple(branch)] for branch in self.completions]
+        return Nodes(tokens[:count], depths[:count], parents[:count], subtree_stops[:count], in_order)
 
     def __len__(self) -> int:
         return len(self.prompt) + len(self.nodes.tokens)
@@ -81,19 +83,6 @@ class Packed:
     """By tree and completion, where each token lies in the flattened `targets`."""
 
 
-def widths_up_to(longest: int, count: int) -> list[int]:
-    """A few evenly spaced widths. Each is a shape to compile, so more is not better."""
-    unit = 128 if longest >= 1024 else 8
-    return sorted({-(-longest * n // (count * unit)) * unit for n in range(1, count + 1)})
-
-
-def fitting(widths: Sequence[int], length: int) -> int:
-    """The narrowest of these ascending widths that holds `length`."""
-    if length > widths[-1]:
-        raise ValueError(f"{length} tokens do not fit the widest compiled shape, {widths[-1]}")
-    return next(width for width in widths if width >= length)
-
-
 def pack(trees: Sequence[PrefixTree], widths: Sequence[int], rows_per_batch: int) -> list[Packed]:
     """The trees in as few passes as they fit, each as narrow as `widths` allows. A tree is never split.
 
@@ -118,25 +107,17 @@ def pack(trees: Sequence[PrefixTree], widths: Sequence[int], rows_per_batch: int
     return [_lay_out(trees, layout, shared, fitting(widths, max(map(length, layout)))) for layout in layouts]
 
 
-def _lay_out(trees: Sequence[PrefixTree], layout: list[list[int]], shared: int, width: int) -> Packed:
-    rows, places = Rows(*np.zeros((len(Rows._fields), len(layout), width), np.int32)), {}
-    rows.subtree_stops[:], rows.sources[:] = np.arange(width) + 1, PADDING
-    rows.tokens[:, :shared], rows.positions[:, :shared] = trees[0].prompt[:shared], range(shared)
-    rows.subtree_stops[:, :shared] = width
-    for row, members in enumerate(layout):
-        start, target = shared, 0
-        for index in members:
-            prompt, nodes = trees[index].prompt, trees[index].nodes
-            first, count = start + len(prompt) - shared, len(nodes.tokens)
-            own = row, slice(start, first + count)
-            rows.tokens[own] = np.append(prompt[shared:], nodes.tokens)
-            rows.positions[own] = np.append(range(shared, len(prompt)), len(prompt) + nodes.depths)
-            rows.subtree_stops[own] = first + np.append([count] * (first - start), nodes.subtree_stops)
-            rows.targets[row, target : target + count] = nodes.tokens
-            rows.sources[row, target : target + count] = first + nodes.parents
-            places[index] = [row * width + target + path for path in nodes.paths]
-            start, target = first + count, target + count
-    return Packed(rows, places)
+def widths_up_to(longest: int, count: int) -> list[int]:
+    """A few evenly spaced widths. Each is a shape to compile, so more is not better."""
+    unit = 128 if longest >= 1024 else 8
+    return sorted({math.ceil(longest * n / (count * unit)) * unit for n in range(1, count + 1)})
+
+
+def fitting(widths: Sequence[int], length: int) -> int:
+    """The narrowest of these ascending widths that holds `length`."""
+    if length > widths[-1]:
+        raise ValueError(f"{length} tokens do not fit the widest compiled shape, {widths[-1]}")
+    return next(width for width in widths if width >= length)
 
 
 @jax.jit
@@ -144,15 +125,6 @@ def attention_mask(rows: Rows) -> jax.Array:
     """[rows, query, key]: true where the key is the query or one of its ancestors."""
     width = rows.tokens.shape[1]
     return jnp.tri(width, dtype=bool) & (jnp.arange(width)[:, None] < rows.subtree_stops[:, None, :])
-
-
-def next_token_logits(policy: Policy, adapters: Arrays, tokens: Sequence[int], last: int) -> jax.Array:
-    """[last, vocabulary]: after each of a text's last few tokens, the logits of the next. The plain, slow way."""
-    network, shape = policy.network, (policy.network.mesh.shape["fsdp"], len(tokens))
-    ids, positions = (jnp.asarray(np.broadcast_to(row, shape)) for row in (tokens, range(len(tokens))))
-    mask = positions[:, :, None] >= positions[:, None, :]
-    hidden, _ = network.hidden(policy.weights, network.by_layer(adapters), ids, positions, mask)
-    return jax.jit(network.logits)(policy.weights.non_layer, hidden[:, -last:])[0]
 
 
 def below_adapters(network: Network, weights: Weights, rows: Rows) -> jax.Array:
@@ -177,18 +149,51 @@ def target_logprobs(
     return _read_out(network, weights.non_layer, hidden, rows, temperature, chunk)
 
 
+def next_token_logits(policy: Policy, adapters: Arrays, tokens: Sequence[int], last: int) -> jax.Array:
+    """[last, vocabulary]: after each of a text's last few tokens, the logits of the next. The plain, slow way."""
+    network, shape = policy.network, (policy.network.mesh.shape["fsdp"], len(tokens))
+    ids, positions = (jnp.asarray(np.broadcast_to(row, shape)) for row in (tokens, range(len(tokens))))
+    mask = positions[:, :, None] >= positions[:, None, :]
+    hidden, _ = network.hidden(policy.weights, network.by_layer(adapters), ids, positions, mask)
+    return jax.jit(network.logits)(policy.weights.non_layer, hidden[:, -last:])[0]
+
+
+def _lay_out(trees: Sequence[PrefixTree], layout: list[list[int]], shared: int, width: int) -> Packed:
+    """One pass, in which each row holds the `shared` prefix and then the trees that `layout` lists for it."""
+    rows = Rows(*np.zeros((len(Rows._fields), len(layout), width), np.int32))
+    places = {}
+    rows.subtree_stops[:] = np.arange(width) + 1
+    rows.sources[:] = PADDING
+    rows.tokens[:, :shared], rows.positions[:, :shared] = trees[0].prompt[:shared], range(shared)
+    rows.subtree_stops[:, :shared] = width
+    for row, members in enumerate(layout):
+        start, target = shared, 0
+        for index in members:
+            prompt, nodes = trees[index].prompt, trees[index].nodes
+            first, count = start + len(prompt) - shared, len(nodes.tokens)
+            own = row, slice(start, first + count)
+            rows.tokens[own] = np.append(prompt[shared:], nodes.tokens)
+            rows.positions[own] = np.append(range(shared, len(prompt)), len(prompt) + nodes.depths)
+            rows.subtree_stops[own] = first + np.append([count] * (first - start), nodes.subtree_stops)
+            rows.targets[row, target : target + count] = nodes.tokens
+            rows.sources[row, target : target + count] = first + nodes.parents
+            places[index] = [row * width + target + path for path in nodes.paths]
+            start, target = first + count, target + count
+    return Packed(rows, places)
+
+
 @functools.partial(jax.jit, static_argnames=("network", "chunk"))
 def _read_out(
     network: Network, non_layer: Arrays, hidden: jax.Array, rows: Rows, temperature: float, chunk: int
 ) -> jax.Array:
     hidden = jnp.take_along_axis(hidden, jnp.maximum(rows.sources, 0)[..., None], axis=1)
-    # The head is frozen, so all the backward pass needs of a token's logits is one slope vector.
+    # The head is frozen, so all the backward pass needs of a token's logits is one gradient vector.
     # Taking it while the chunk is at hand means that logits are neither stored nor recomputed.
     over_chunks = functools.partial(_over_chunks, network, chunk)
     head = jax.custom_vjp(lambda *inputs: over_chunks(False, *inputs)[0])
     head.defvjp(
         functools.partial(over_chunks, True),
-        lambda slopes, upstream: ((slopes * upstream[..., None]).astype(slopes.dtype), None, None, None),
+        lambda gradients, upstream: ((gradients * upstream[..., None]).astype(gradients.dtype), None, None, None),
     )
     return jnp.where(rows.sources != PADDING, head(hidden, non_layer, rows, temperature), 0)
 
@@ -196,7 +201,7 @@ def _read_out(
 def _over_chunks(
     network: Network,
     chunk: int,
-    with_slopes: bool,
+    with_gradients: bool,
     hidden: jax.Array,
     non_layer: Arrays,
     rows: Rows,
@@ -214,8 +219,8 @@ def _over_chunks(
         part, targets = (jax.lax.dynamic_slice_in_dim(x, index * chunk, chunk, 1) for x in (hidden, rows.targets))
         values, pull_back = jax.vjp(lambda part: of_chunk(part, targets), part)
         write = functools.partial(jax.lax.dynamic_update_slice_in_dim, start_index=index * chunk, axis=1)
-        slopes = write(filled[1], *pull_back(jnp.ones_like(values))) if with_slopes else filled[1]
-        return write(filled[0], values), slopes
+        gradients = write(filled[1], *pull_back(jnp.ones_like(values))) if with_gradients else filled[1]
+        return write(filled[0], values), gradients
 
     chunks_in_use = -(-(rows.sources != PADDING).sum(axis=1).max() // chunk)
     return jax.lax.fori_loop(0, chunks_in_use, fill, (jnp.zeros(hidden.shape[:2]), jnp.zeros_like(hidden)))

@@ -19,19 +19,26 @@ from jax.sharding import NamedSharding, PartitionSpec
 
 from support.errors import UserError
 from support.model import tunix_fixes
-from support.model.attention import Attention, Lanes, LayerCache, within_window
 from support.model.devices import AnyMesh
 from support.model.families import Config, Rope, Spec, read_spec
+from support.model.tunix_fixes import Attention, Lanes, LayerCache, within_window
 
 MLP = ("gate_proj", "up_proj", "down_proj")
 
 Arrays = dict[str, Any]
 Cache = list[LayerCache]
-_method = functools.partial(jax.jit, static_argnums=0)
+
+
+class Weights(NamedTuple):
+    non_layer: Arrays
+    """The embedding, the final norm and the head."""
+    layers: list[Arrays]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Architecture:
+    """Tunix's class, config and loader for one model."""
+
     spec: Spec
     model_class: type
     config: Any
@@ -45,7 +52,8 @@ def read_architecture(hf: Config, shard_weights: bool = False, to_train: bool = 
     """The Tunix model for a parsed config.json. Raises UserError for a model that is not supported."""
     spec = read_spec(hf, to_train)
     path, _, name = spec.family.model.rpartition(".")
-    module, loader = (importlib.import_module(f"tunix.models.{each}") for each in (path, spec.family.loader))
+    module = importlib.import_module(f"tunix.models.{path}")
+    loader = importlib.import_module(f"tunix.models.{spec.family.loader}")
     where_declared: dict[str, Any] = {"rope_theta": spec.layers[0].rope.theta}
     if hasattr(module, "AttentionType"):
         # Tunix's sliding mask takes a token's index for its position, which padding and packing both break.
@@ -59,33 +67,6 @@ def read_architecture(hf: Config, shard_weights: bool = False, to_train: bool = 
     projections = (*_attention_projections(config), *MLP)
     load = loader.create_model_from_safe_tensors
     return Architecture(spec, getattr(module, name), config, load, projections, shard_weights)
-
-
-def _attention_projections(config: Any) -> tuple[str, ...]:
-    """Gemma's layers fuse those projections that have the same shape."""
-    if not hasattr(config.shd_config, "qkv_weight_cndh"):
-        return "q_proj", "k_proj", "v_proj", "o_proj"
-    inputs = ("qkv_einsum",) if config.num_heads == config.num_kv_heads else ("q_einsum", "kv_einsum")
-    return *inputs, "attn_vec_einsum"
-
-
-def _sharding(kind: Any, replicate: bool) -> Any:
-    """Tunix's default sharding, but when weights are replicated, so are the norms'.
-
-    Tunix splits even a norm's few weights, which costs two exchanges between chips at every norm.
-    """
-    default = kind.get_default_sharding(is_sampling=replicate)
-    return dataclasses.replace(default, rms_norm_weight=PartitionSpec(None)) if replicate else default
-
-
-class Weights(NamedTuple):
-    non_layer: Arrays
-    """The embedding, the final norm and the head."""
-    layers: list[Arrays]
-
-
-def _rebuild(graph: nnx.GraphDef, arrays: Arrays) -> Any:
-    return nnx.merge(graph, traverse_util.unflatten_dict(arrays, sep="/"))
 
 
 class Network:
@@ -133,26 +114,6 @@ class Network:
         # Adapters stay float32 and are cast for each pass: in bfloat16, a step of 3e-6 rounds to nothing.
         self.adapter_shapes = {name: shape.update(dtype=jnp.float32) for name, shape in shapes.items()}
 
-    def _abstract_model(self, layers: int) -> Any:
-        config = dataclasses.replace(self.config, num_layers=layers)
-        return nnx.eval_shape(lambda: self.architecture.model_class(config, rngs=nnx.Rngs(0)))
-
-    def _shapes(self, module: nnx.Module, kind: type, stack: tuple[int, ...] = ()) -> Arrays:
-        state = nnx.state(module, kind)
-        specs = dict(nnx.to_flat_state(nnx.get_partition_spec(state)))
-
-        def sharding(axes: PartitionSpec) -> NamedSharding:
-            # Tunix splits Gemma's single key/value head along fsdp regardless, so it would be gathered for every token.
-            kept = [None if axis == "fsdp" and not self.architecture.shard_weights else axis for axis in axes]
-            return NamedSharding(self.mesh, PartitionSpec(*[None] * len(stack), *kept))
-
-        return {
-            "/".join(path): jax.ShapeDtypeStruct(
-                stack + leaf.shape, self.dtype, sharding=sharding(specs[path].get_value())
-            )
-            for path, leaf in nnx.to_flat_state(state)
-        }
-
     def cache_shape(self, rows: int, slots: int) -> jax.ShapeDtypeStruct:
         """The shape and sharding of one layer's keys or values. Tunix would create them all on the first device."""
         shape = (rows, self.config.num_kv_heads, slots, self.config.head_dim)
@@ -185,26 +146,39 @@ class Network:
         lanes: Lanes | None = None,
     ) -> tuple[jax.Array, Cache]:
         """Pass the hidden state `x` through these layers. Returns their output and their caches."""
-        windows, appended = {self.spec.layers[index].window for index in layers}, []
+        windows = {self.spec.layers[index].window for index in layers}
         masks = {each: within_window(mask, each) if each and each < mask.shape[-1] else mask for each in windows}
+        appended = []
         for index in layers:
             rope, window = self.spec.layers[index]
-            own, past = adapters[index] if adapters else {}, cache[index] if cache else None
+            own = adapters[index] if adapters else {}
+            past = cache[index] if cache else None
             x, past = self._run_layer(rope, weights.layers[index], own, x, positions, masks[window], past, lanes)
             appended.append(past)
         return x, appended
 
-    @_method
+    @functools.partial(jax.jit, static_argnums=0)
     def by_layer(self, adapters: Arrays) -> list[Arrays]:
         """Unstack float32 adapters into one dictionary a layer, in the model's type, as `hidden` takes them."""
         parts = {name: jnp.unstack(array.astype(self.dtype)) for name, array in adapters.items()}
         adapted = [dict(zip(parts, layer, strict=True)) for layer in zip(*parts.values(), strict=True)]
         return [{} for _ in range(self.first_adapted)] + adapted
 
-    @_method
+    @functools.partial(jax.jit, static_argnums=0)
     def embed(self, non_layer: Arrays, tokens: jax.Array) -> jax.Array:
         with jax.sharding.use_abstract_mesh(self.mesh.abstract_mesh):
             return _rebuild(self._non_layer_graph, non_layer).embedder.encode(tokens)
+
+    def logits(self, non_layer: Arrays, hidden: jax.Array) -> jax.Array:
+        """The logits [rows, tokens, vocabulary] of the last layer's output, in float32 whatever the model's type.
+
+        Tunix rounds the head's product to bfloat16 before it casts, which leaves a logit near 20 good to 0.06.
+        """
+        normed = _rebuild(self._non_layer_graph, non_layer).final_norm(hidden).astype(self.dtype)
+        head = non_layer["lm_head/w"] if "lm_head/w" in non_layer else non_layer["embedder/input_embedding"].T
+        logits = jnp.dot(normed, head, preferred_element_type=jnp.float32)
+        cap = self.spec.logit_cap
+        return jnp.tanh(logits / cap) * cap if cap else logits
 
     @functools.partial(jax.jit, static_argnums=(0, 1))
     def _run_layer(
@@ -229,13 +203,43 @@ class Network:
             # Remat goes around the adapted layer. Set in Tunix's config first, it keeps LoRA from attaching.
             return (jax.checkpoint(run) if self.remat else run)(adapters, x)
 
-    def logits(self, non_layer: Arrays, hidden: jax.Array) -> jax.Array:
-        """The logits [rows, tokens, vocabulary] of the last layer's output, in float32 whatever the model's type.
+    def _abstract_model(self, layers: int) -> Any:
+        config = dataclasses.replace(self.config, num_layers=layers)
+        return nnx.eval_shape(lambda: self.architecture.model_class(config, rngs=nnx.Rngs(0)))
 
-        Tunix rounds the head's product to bfloat16 before it casts, which leaves a logit near 20 good to 0.06.
-        """
-        normed = _rebuild(self._non_layer_graph, non_layer).final_norm(hidden).astype(self.dtype)
-        head = non_layer["lm_head/w"] if "lm_head/w" in non_layer else non_layer["embedder/input_embedding"].T
-        logits = jnp.dot(normed, head, preferred_element_type=jnp.float32)
-        cap = self.spec.logit_cap
-        return jnp.tanh(logits / cap) * cap if cap else logits
+    def _shapes(self, module: nnx.Module, kind: type, stack: tuple[int, ...] = ()) -> Arrays:
+        state = nnx.state(module, kind)
+        specs = dict(nnx.to_flat_state(nnx.get_partition_spec(state)))
+
+        def sharding(axes: PartitionSpec) -> NamedSharding:
+            # Tunix splits Gemma's single key/value head along fsdp regardless, so it would be gathered for every token.
+            kept = [None if axis == "fsdp" and not self.architecture.shard_weights else axis for axis in axes]
+            return NamedSharding(self.mesh, PartitionSpec(*[None] * len(stack), *kept))
+
+        return {
+            "/".join(path): jax.ShapeDtypeStruct(
+                stack + leaf.shape, self.dtype, sharding=sharding(specs[path].get_value())
+            )
+            for path, leaf in nnx.to_flat_state(state)
+        }
+
+
+def _attention_projections(config: Any) -> tuple[str, ...]:
+    """Gemma's layers fuse those projections that have the same shape."""
+    if not hasattr(config.shd_config, "qkv_weight_cndh"):
+        return "q_proj", "k_proj", "v_proj", "o_proj"
+    inputs = ("qkv_einsum",) if config.num_heads == config.num_kv_heads else ("q_einsum", "kv_einsum")
+    return *inputs, "attn_vec_einsum"
+
+
+def _sharding(kind: Any, replicate: bool) -> Any:
+    """Tunix's default sharding, but when weights are replicated, so are the norms'.
+
+    Tunix splits even a norm's few weights, which costs two exchanges between chips at every norm.
+    """
+    default = kind.get_default_sharding(is_sampling=replicate)
+    return dataclasses.replace(default, rms_norm_weight=PartitionSpec(None)) if replicate else default
+
+
+def _rebuild(graph: nnx.GraphDef, arrays: Arrays) -> Any:
+    return nnx.merge(graph, traverse_util.unflatten_dict(arrays, sep="/"))

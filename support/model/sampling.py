@@ -1,8 +1,5 @@
 """Sample a group of completions for each prompt: read the prompts into the KV cache, then decode.
 
-The adapters are folded in, so that a projection is one product and not three, and the MLP's
-kernels are transposed, which a CPU multiplies faster by a few rows.
-
 A group is one row of the KV cache: the prompt is read and stored once, and each decoding step
 appends one token for every member, masked so that members do not see each other. Members that have
 written the same so far share one lane of the computation, and a member that has stopped takes none.
@@ -18,12 +15,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from support.errors import UserError
-from support.model.attention import Lanes, LayerCache, pick
 from support.model.chat import shared_length
 from support.model.devices import by_rows, everywhere
 from support.model.loading import Policy
 from support.model.logprobs import fitting, widths_up_to
 from support.model.network import Arrays, Cache, Network, Weights
+from support.model.tunix_fixes import Lanes, LayerCache, pick
 from support.records import Sample
 
 HEADS_BEFORE_INPUT = ("attn/q_einsum/w", "attn/kv_einsum/w", "attn/qkv_einsum/w")
@@ -32,29 +29,6 @@ PREFILL_WIDTHS = 4
 LANE_COUNTS = 4
 MIN_LANES = 16
 """Below this, reading the weights sets the pace, and fewer lanes would not repay another compilation."""
-
-
-def for_decoding(network: Network, weights: Weights, adapters: Arrays, merge: bool) -> tuple[Weights, list[Arrays]]:
-    """The weights and adapters as `Network.hidden` takes them. With `merge`, the adapters are folded in."""
-    by_layer = network.by_layer(adapters)
-    if not merge:
-        return weights, by_layer
-    layers = [own | _merged(network, own, parts) for own, parts in zip(weights.layers, by_layer, strict=True)]
-    return weights._replace(layers=layers), [{} for _ in layers]
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _merged(network: Network, layer: Arrays, adapters: Arrays) -> Arrays:
-    merged: Arrays = {}
-    for name, weight in layer.items():
-        if f"{name}_lora_a" in adapters:
-            delta = jnp.tensordot(adapters[f"{name}_lora_a"] * network.lora_scale, adapters[f"{name}_lora_b"], 1)
-            delta = jnp.moveaxis(delta, 0, -2) if name in HEADS_BEFORE_INPUT else delta
-            merged[name] = jax.lax.with_sharding_constraint(weight + delta, network.shapes.layers[0][name].sharding)
-        # A transposed kernel is recognised by its shape, so a square one stays as it is.
-        if name.endswith("/kernel") and len(set(weight.shape)) == 2:
-            merged[name] = (layer | merged)[name].T
-    return merged
 
 
 class Plan(NamedTuple):
@@ -81,7 +55,7 @@ class Plan(NamedTuple):
     def lane_counts(self, prompts_a_shard: int) -> list[int]:
         """The numbers of lanes to compile for: evenly spaced, up to one a member. Each compiles the whole model."""
         members = prompts_a_shard * self.generations
-        counts = {-(-members * part // LANE_COUNTS) for part in range(1, LANE_COUNTS + 1)}
+        counts = {math.ceil(members * part / LANE_COUNTS) for part in range(1, LANE_COUNTS + 1)}
         return sorted(count for count in counts if count >= min(MIN_LANES, members))
 
 
@@ -101,6 +75,87 @@ class Decoding(NamedTuple):
     running: jax.Array
     leader: jax.Array
     """The group's first member that has written the same tokens."""
+
+
+def sample(
+    policy: Policy,
+    adapters: Arrays,
+    prompts: Sequence[Sequence[int]],
+    plan: Plan,
+    temperature: float = 0.0,
+    seed: Sequence[int] = (0,),
+    rehearse: bool = False,
+) -> list[list[Sample]]:
+    """A group of samples for each prompt. Temperature 0 is greedy.
+
+    The number of prompts must be a multiple of the mesh's fsdp axis.
+    `rehearse` runs every compiled program that these prompts could need, and draws only one token.
+    """
+    lengths = np.array([len(prompt) for prompt in prompts], np.int32)
+    if lengths.max() > plan.max_prompt_tokens:
+        raise UserError(f"A prompt has {lengths.max()} tokens, and max_prompt_tokens is {plan.max_prompt_tokens}.")
+    shared = shared_length([[*plan.prefix, -1], *prompts])
+    plan = plan._replace(prefix=plan.prefix[:shared])
+    width = shared + fitting(plan.rest_widths, int(lengths.max()) - shared)
+    padded = np.array([[*prompt[shared:], *[0] * (width - len(prompt))] for prompt in prompts], np.int32)
+    model = (policy.network, *for_decoding(policy.network, policy.weights, adapters, policy.settings.decodes_merged))
+    padded, lengths = jax.device_put((padded, lengths), by_rows(policy.network.mesh))
+    key = np.random.SeedSequence(seed).generate_state(2)
+    last, cache = prefill(*model, padded, lengths, plan)
+    state = begin(policy.network, policy.weights.non_layer, last, cache, key, float(temperature), plan)
+    counts = plan.lane_counts(len(prompts) // policy.network.mesh.shape["fsdp"])
+
+    def run(state: Decoding, lanes: int, fewer: int) -> Decoding:
+        return decode(*model, state, lengths, key, float(temperature), fewer, lanes, plan)
+
+    if rehearse:
+        for lanes in counts:
+            state = run(state, lanes, lanes)
+    else:
+        while needed := int(state.lanes_needed):
+            lanes = fitting(counts, needed)
+            state = run(state, lanes, max((count for count in counts if count < lanes), default=0))
+    return [
+        [
+            Sample(ids[:n].tolist(), values[:n].tolist(), int(ids[n - 1]) in plan.stop_tokens, float(entropy / n))
+            for ids, values, entropy, n in zip(*group, strict=True)
+        ]
+        for group in zip(*jax.device_get((state.tokens, state.logprobs, state.entropy, state.counts)), strict=True)
+    ]
+
+
+def for_decoding(network: Network, weights: Weights, adapters: Arrays, merge: bool) -> tuple[Weights, list[Arrays]]:
+    """The weights and adapters as `Network.hidden` takes them.
+
+    With `merge`, the adapters are folded in, so that a projection is one product and not three, and the
+    MLP's kernels are transposed, which a CPU multiplies faster by a few rows.
+    """
+    by_layer = network.by_layer(adapters)
+    if not merge:
+        return weights, by_layer
+    layers = [own | _merged(network, own, parts) for own, parts in zip(weights.layers, by_layer, strict=True)]
+    return weights._replace(layers=layers), [{} for _ in layers]
+
+
+def prefill(
+    network: Network, weights: Weights, adapters: list[Arrays], rests: jax.Array, lengths: jax.Array, plan: Plan
+) -> tuple[jax.Array, Cache]:
+    """The hidden state at each prompt's last token, and a cache with room for the completions.
+
+    The prefix is read once for all prompts. `rests` holds what follows it, padded on the right.
+    """
+    rows, width = rests.shape
+    shared, shards = len(plan.prefix), network.mesh.shape["fsdp"]
+    cache = [_empty_cache(network, shards, shared + width)] * len(adapters)
+    if shared:
+        prefix = jnp.asarray(np.tile(np.array(plan.prefix, np.int32), (shards, 1)))
+        positions, mask = _causal(shards, 0, shared, shared + width)
+        _, cache = network.hidden(weights, adapters, prefix, positions, mask, cache)
+    cache = [_resize(network, layer, rows, shared + width, shared) for layer in cache]
+    positions, mask = _causal(rows, shared, width, shared + width)
+    hidden, cache = network.hidden(weights, adapters, rests, positions, mask, cache)
+    cache = [_resize(network, layer, rows, plan.slots, plan.first_slot) for layer in cache]
+    return _token_at(network, hidden, lengths, shared + 1), cache
 
 
 @functools.partial(jax.jit, static_argnames=("network", "plan"), donate_argnames="cache")
@@ -162,46 +217,6 @@ def decode(
     return _with_fixed_sharding(network, jax.lax.while_loop(fits, advance, state))
 
 
-def _with_fixed_sharding(network: Network, state: Decoding) -> Decoding:
-    """The state under one fixed sharding, so that any compiled loop can follow any other without recompiling."""
-    layouts: tuple[Any, ...] = everywhere(network.mesh), by_rows(network.mesh), network.cache_shape(1, 1).sharding
-    whole, rows, split = layouts
-    cache = [LayerCache(split, split, whole)] * len(state.cache)
-    return jax.lax.with_sharding_constraint(state, Decoding(whole, whole, cache, *[rows] * 6))
-
-
-def _leads(state: Decoding, shards: int) -> jax.Array:
-    """[shards, members]: those that need a lane of their own."""
-    return (state.running & (state.leader == jnp.arange(state.leader.shape[1]))).reshape(shards, -1)
-
-
-def _assign_lanes(state: Decoding, shards: int, lanes: int) -> Lanes:
-    """A lane for each member. One that has stopped is given another's, and what it draws there is not counted."""
-    leads = _leads(state, shards)
-    ranks = jnp.maximum(leads.cumsum(axis=1) - 1, 0).reshape(state.leader.shape)
-    lane_of = jnp.take_along_axis(ranks, state.leader, axis=1).reshape(shards, -1)
-    return Lanes(lane_of, jnp.argsort(~leads, axis=1, stable=True)[:, :lanes])
-
-
-def _draw_next(
-    state: Decoding, logits: jax.Array, lane_of: jax.Array, key: jax.Array, temperature: float, plan: Plan
-) -> Decoding:
-    drawn = draw(jax.random.fold_in(key, state.drawn), logits, lane_of, temperature)
-    token, logprob, entropy = (each.reshape(state.running.shape) for each in drawn)
-    same_so_far = (state.leader[:, :, None] == state.leader[:, None]) & (token[:, :, None] == token[:, None])
-    state = state._replace(
-        drawn=state.drawn + 1,
-        tokens=state.tokens.at[:, :, state.drawn].set(token),
-        logprobs=state.logprobs.at[:, :, state.drawn].set(logprob),
-        entropy=state.entropy + entropy * state.running,
-        counts=state.counts + state.running,
-        running=state.running & ~jnp.isin(token, jnp.array(plan.stop_tokens, int)),
-        leader=same_so_far.argmax(axis=-1),
-    )
-    needed = _leads(state, len(lane_of)).sum(axis=1).max()
-    return state._replace(lanes_needed=needed * (state.drawn < plan.max_new_tokens))
-
-
 def draw(
     key: jax.Array, logits: jax.Array, lane_of: jax.Array, temperature: float
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
@@ -229,69 +244,59 @@ def draw(
     return block * blocks.shape[-1] + offset, chosen - pick(total, lane_of), pick(entropy, lane_of)
 
 
-def sample(
-    policy: Policy,
-    adapters: Arrays,
-    prompts: Sequence[Sequence[int]],
-    plan: Plan,
-    temperature: float = 0.0,
-    seed: Sequence[int] = (0,),
-    rehearse: bool = False,
-) -> list[list[Sample]]:
-    """A group of samples for each prompt. Temperature 0 is greedy.
-
-    The number of prompts must be a multiple of the mesh's fsdp axis.
-    `rehearse` runs every compiled program that these prompts could need, and draws only one token.
-    """
-    lengths = np.array([len(prompt) for prompt in prompts], np.int32)
-    if lengths.max() > plan.max_prompt_tokens:
-        raise UserError(f"A prompt has {lengths.max()} tokens, and max_prompt_tokens is {plan.max_prompt_tokens}.")
-    shared = shared_length([[*plan.prefix, -1], *prompts])
-    plan = plan._replace(prefix=plan.prefix[:shared])
-    width = shared + fitting(plan.rest_widths, int(lengths.max()) - shared)
-    padded = np.array([[*prompt[shared:], *[0] * (width - len(prompt))] for prompt in prompts], np.int32)
-    model = (policy.network, *for_decoding(policy.network, policy.weights, adapters, policy.decodes_merged))
-    padded, lengths = jax.device_put((padded, lengths), by_rows(policy.network.mesh))
-    key = np.random.SeedSequence(seed).generate_state(2)
-    last, cache = prefill(*model, padded, lengths, plan)
-    state = begin(policy.network, policy.weights.non_layer, last, cache, key, float(temperature), plan)
-    counts = plan.lane_counts(len(prompts) // policy.network.mesh.shape["fsdp"])
-
-    def run(state: Decoding, lanes: int, fewer: int) -> Decoding:
-        return decode(*model, state, lengths, key, float(temperature), fewer, lanes, plan)
-
-    for lanes in counts if rehearse else []:
-        state = run(state, lanes, lanes)
-    while not rehearse and (needed := int(state.lanes_needed)):
-        lanes = fitting(counts, needed)
-        state = run(state, lanes, max((count for count in counts if count < lanes), default=0))
-    return [
-        [
-            Sample(ids[:n].tolist(), values[:n].tolist(), int(ids[n - 1]) in plan.stop_tokens, float(entropy / n))
-            for ids, values, entropy, n in zip(*group, strict=True)
-        ]
-        for group in zip(*jax.device_get((state.tokens, state.logprobs, state.entropy, state.counts)), strict=True)
-    ]
+def _draw_next(
+    state: Decoding, logits: jax.Array, lane_of: jax.Array, key: jax.Array, temperature: float, plan: Plan
+) -> Decoding:
+    drawn = draw(jax.random.fold_in(key, state.drawn), logits, lane_of, temperature)
+    token, logprob, entropy = (each.reshape(state.running.shape) for each in drawn)
+    same_so_far = (state.leader[:, :, None] == state.leader[:, None]) & (token[:, :, None] == token[:, None])
+    state = state._replace(
+        drawn=state.drawn + 1,
+        tokens=state.tokens.at[:, :, state.drawn].set(token),
+        logprobs=state.logprobs.at[:, :, state.drawn].set(logprob),
+        entropy=state.entropy + entropy * state.running,
+        counts=state.counts + state.running,
+        running=state.running & ~jnp.isin(token, jnp.array(plan.stop_tokens, int)),
+        leader=same_so_far.argmax(axis=-1),
+    )
+    needed = _leads(state, len(lane_of)).sum(axis=1).max()
+    return state._replace(lanes_needed=needed * (state.drawn < plan.max_new_tokens))
 
 
-def prefill(
-    network: Network, weights: Weights, adapters: list[Arrays], rests: jax.Array, lengths: jax.Array, plan: Plan
-) -> tuple[jax.Array, Cache]:
-    """The hidden state at each prompt's last token, and a cache with room for the completions.
+def _assign_lanes(state: Decoding, shards: int, lanes: int) -> Lanes:
+    """A lane for each member. One that has stopped is given another's, and what it draws there is not counted."""
+    leads = _leads(state, shards)
+    ranks = jnp.maximum(leads.cumsum(axis=1) - 1, 0).reshape(state.leader.shape)
+    lane_of = jnp.take_along_axis(ranks, state.leader, axis=1).reshape(shards, -1)
+    return Lanes(lane_of, jnp.argsort(~leads, axis=1, stable=True)[:, :lanes])
 
-    The prefix is read once for all prompts. `rests` holds what follows it, padded on the right.
-    """
-    (rows, width), shared, shards = rests.shape, len(plan.prefix), network.mesh.shape["fsdp"]
-    cache = [_empty_cache(network, shards, shared + width)] * len(adapters)
-    if shared:
-        prefix = jnp.asarray(np.tile(np.array(plan.prefix, np.int32), (shards, 1)))
-        positions, mask = _causal(shards, 0, shared, shared + width)
-        _, cache = network.hidden(weights, adapters, prefix, positions, mask, cache)
-    cache = [_resize(network, layer, rows, shared + width, shared) for layer in cache]
-    positions, mask = _causal(rows, shared, width, shared + width)
-    hidden, cache = network.hidden(weights, adapters, rests, positions, mask, cache)
-    cache = [_resize(network, layer, rows, plan.slots, plan.first_slot) for layer in cache]
-    return _token_at(network, hidden, lengths, shared + 1), cache
+
+def _leads(state: Decoding, shards: int) -> jax.Array:
+    """[shards, members]: those that need a lane of their own."""
+    return (state.running & (state.leader == jnp.arange(state.leader.shape[1]))).reshape(shards, -1)
+
+
+def _with_fixed_sharding(network: Network, state: Decoding) -> Decoding:
+    """The state under one fixed sharding, so that any compiled loop can follow any other without recompiling."""
+    whole: Any = everywhere(network.mesh)
+    rows: Any = by_rows(network.mesh)
+    split: Any = network.cache_shape(1, 1).sharding
+    cache = [LayerCache(split, split, whole)] * len(state.cache)
+    return jax.lax.with_sharding_constraint(state, Decoding(whole, whole, cache, *[rows] * 6))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _merged(network: Network, layer: Arrays, adapters: Arrays) -> Arrays:
+    merged: Arrays = {}
+    for name, weight in layer.items():
+        if f"{name}_lora_a" in adapters:
+            delta = jnp.tensordot(adapters[f"{name}_lora_a"] * network.lora_scale, adapters[f"{name}_lora_b"], 1)
+            delta = jnp.moveaxis(delta, 0, -2) if name in HEADS_BEFORE_INPUT else delta
+            merged[name] = jax.lax.with_sharding_constraint(weight + delta, network.shapes.layers[0][name].sharding)
+        # A transposed kernel is recognised by its shape, so a square one stays as it is.
+        if name.endswith("/kernel") and len(set(weight.shape)) == 2:
+            merged[name] = (layer | merged)[name].T
+    return merged
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))

@@ -34,17 +34,13 @@ _SIZES: dict[str, Any] = {
 }
 _GEMMA = _SIZES | {"query_pre_attn_scalar": 8, "hidden_activation": "gelu_pytorch_tanh"}
 # So short an original context leaves one pair of a head alone, blends one and stretches two.
-_LLAMA3_SCALING = {"rope_type": "llama3", "factor": 32.0, "original_max_position_embeddings": 64}
-
-
-def cache_folder(name: str) -> Path:
-    """A folder for what can be rebuilt. It lies outside the run folder, whose size Kaggle limits."""
-    folder = Path(os.environ.get("SYW_CACHE_DIR") or platformdirs.user_cache_path("show-your-work")) / name
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder
-
-
-_LLAMA3_SCALING |= {"low_freq_factor": 1.0, "high_freq_factor": 4.0}
+_LLAMA3_SCALING = {
+    "rope_type": "llama3",
+    "factor": 32.0,
+    "original_max_position_embeddings": 64,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+}
 CONFIGS: dict[str, dict[str, Any]] = {
     "tiny-gemma2": _GEMMA
     | {"model_type": "gemma2", "num_hidden_layers": 2, "sliding_window": 4096}
@@ -74,6 +70,13 @@ def checkpoint(name: str) -> Path:
     return folder
 
 
+def cache_folder(name: str) -> Path:
+    """A folder for what can be rebuilt. It lies outside the run folder, whose size Kaggle limits."""
+    folder = Path(os.environ.get("SYW_CACHE_DIR") or platformdirs.user_cache_path("show-your-work")) / name
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
 def write_random(folder: Path, config: dict[str, Any], scale: float = 0.15, dtype: Any = np.float32) -> None:
     """Write seeded random weights, a byte tokenizer and `config` to `folder`."""
     random, is_gemma = np.random.default_rng(0), config["model_type"].startswith("gemma")
@@ -86,6 +89,25 @@ def write_random(folder: Path, config: dict[str, Any], scale: float = 0.15, dtyp
     # transformers rebuilds any Qwen 2 tokenizer as byte-level, whatever tokenizer.json says.
     write_tokenizer(folder, byte_level=config["model_type"] == "qwen2")
     (folder / "config.json").write_text(json.dumps(config))
+
+
+def write_tokenizer(folder: Path, byte_level: bool = False) -> None:
+    """Write a tokenizer with one token a byte: as Gemma's own falls back to or, with `byte_level`, as Qwen's spells."""
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet()) if byte_level else [f"<0x{n:02X}>" for n in range(256)]
+    pieces = SPECIAL_TOKENS + alphabet
+    pieces += [" " * n for n in range(2, 2 + _SIZES["vocab_size"] - len(pieces))]
+    vocabulary = {piece: index for index, piece in enumerate(pieces)}
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, [], byte_fallback=not byte_level))
+    if byte_level:
+        tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.Sequence(
+        [decoders.ByteLevel() if byte_level else decoders.ByteFallback(), decoders.Fuse()]
+    )
+    tokenizer.add_special_tokens(SPECIAL_TOKENS)
+    tokenizer.save(str(folder / "tokenizer.json"))
+    names = {"bos_token": "<bos>", "eos_token": "<eos>", "pad_token": "<pad>"}
+    config = {"tokenizer_class": "PreTrainedTokenizerFast", "chat_template": CHAT_TEMPLATE, **names}
+    (folder / "tokenizer_config.json").write_text(json.dumps(config))
 
 
 def _shapes(config: dict[str, Any]) -> dict[str, tuple[int, ...]]:
@@ -115,22 +137,3 @@ def _shapes(config: dict[str, Any]) -> dict[str, tuple[int, ...]]:
         | {f"model.layers.{index}.{name}": shape for index in indices for name, shape in layer.items()}
         | ({} if config["tie_word_embeddings"] else {"lm_head.weight": table})
     )
-
-
-def write_tokenizer(folder: Path, byte_level: bool = False) -> None:
-    """Write a tokenizer with one token a byte: as Gemma's own falls back to or, with `byte_level`, as Qwen's spells."""
-    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet()) if byte_level else [f"<0x{n:02X}>" for n in range(256)]
-    pieces = SPECIAL_TOKENS + alphabet
-    pieces += [" " * n for n in range(2, 2 + _SIZES["vocab_size"] - len(pieces))]
-    vocabulary = {piece: index for index, piece in enumerate(pieces)}
-    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, [], byte_fallback=not byte_level))
-    if byte_level:
-        tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    tokenizer.decoder = decoders.Sequence(
-        [decoders.ByteLevel() if byte_level else decoders.ByteFallback(), decoders.Fuse()]
-    )
-    tokenizer.add_special_tokens(SPECIAL_TOKENS)
-    tokenizer.save(str(folder / "tokenizer.json"))
-    names = {"bos_token": "<bos>", "eos_token": "<eos>", "pad_token": "<pad>"}
-    config = {"tokenizer_class": "PreTrainedTokenizerFast", "chat_template": CHAT_TEMPLATE, **names}
-    (folder / "tokenizer_config.json").write_text(json.dumps(config))

@@ -7,8 +7,8 @@ import pytest
 from tunix.models import reference_attention
 
 from support.model import tunix_fixes
-from support.model.attention import Attention, LayerCache
 from support.model.families import Rope
+from support.model.tunix_fixes import Attention, LayerCache
 
 tunix_kernel = tunix_fixes._attention.get()
 

@@ -116,7 +116,7 @@ def test_greedy_takes_the_likeliest_token(policy):
 def test_merged_adapters_sample_what_separate_ones_do(change):
     merged = load_policy(smoke(merge_for_decoding=True, **change))
     adapters = random_adapters(merged.network)
-    assert not any(for_decoding(merged.network, merged.weights, adapters, merged.decodes_merged)[1])
+    assert not any(for_decoding(merged.network, merged.weights, adapters, merged.settings.decodes_merged)[1])
     for prompt, group in zip(PROMPTS, sample(merged, adapters, PROMPTS, PLAN, 0.9), strict=True):
         for each in group:
             wanted = alone(merged, adapters, prompt, each.tokens, 0.9)[np.arange(len(each.tokens)), each.tokens]
