@@ -9,9 +9,9 @@ import re
 import secrets
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import matplotlib as mpl
 import numpy as np
@@ -142,8 +142,7 @@ def excerpt_of(run: RunFolder, examples: Sequence[Example]) -> Excerpt:
     return Excerpt(groups, {name: len(lines) for name, lines in matches.items()}, dropped, cited)
 
 
-@dataclass(frozen=True)
-class Term:
+class Term(NamedTuple):
     """One reason for a reward, and what it added. None where the log cannot say how much."""
 
     reason: str
@@ -233,7 +232,7 @@ def _spread(lines: list[int], sizes: dict[int, int], chars: int) -> list[int]:
 def _group(line: int, group: LoggedGroup, explainer: Explainer, room: int | None) -> Data:
     facts: list[Facts | None] = [score.facts for score in group.scores] or [None] * len(group.completions)
     scores = [
-        {"reward": score.reward, "tiers": [value for _, value in score.tiers], "terms": [*map(astuple, terms)]}
+        {"reward": score.reward, "tiers": [value for _, value in score.tiers], "terms": terms}
         for score, terms in zip(group.scores, explainer.terms(group), strict=True)
     ]
     return _prompt(group) | {
