@@ -48,7 +48,7 @@ def evaluated(folder, items, step=5, **settings):
     return run, items
 
 
-def log_step(run, step, scored, **figures):
+def log_step(run, step, scored, **metrics):
     """Log these (group, result) pairs, with the means that training would give them."""
     scores = [score for _, result in scored for score in result.scores]
     facts = [score.facts for score in scores]
@@ -64,7 +64,7 @@ def log_step(run, step, scored, **figures):
     line = {"step": step, "total_steps": STEPS, "groups": len(scored), "reward_error": None}
     line |= {"reward_version": scored[0][1].version, "dropped": sum(bool(result.dropped) for _, result in scored)}
     line |= {name: statistics.fmean(values) for name, values in series.items() if values}
-    run.record([LoggedGroup(**dict(group), **dict(result), step=step) for group, result in scored], line | figures)
+    run.record([LoggedGroup(**dict(group), **dict(result), step=step) for group, result in scored], line | metrics)
 
 
 def _prose(rng, chars):
@@ -161,9 +161,9 @@ def full_size_run(folder, server):
             scored[5] = scored[5][0], scored[5][1].model_copy(update={"dropped": DROPPED[step], "scores": []})
         if step == EDIT + 1:
             scored[3] = _siblings(), scorer.score([_siblings()])[0]
-        figures = {"entropy": 1.2 - step / 900 + rng.gauss(0, 0.05), "kl": step / 9000 * rng.uniform(0.8, 1.2)}
-        figures |= {"non_finite": 1, "outage_seconds": 360} if step in (90, 91) else {}
-        log_step(run, step, scored, **figures)
+        metrics = {"entropy": 1.2 - step / 900 + rng.gauss(0, 0.05), "kl": step / 9000 * rng.uniform(0.8, 1.2)}
+        metrics |= {"non_finite": 1, "outage_seconds": 360} if step in (90, 91) else {}
+        log_step(run, step, scored, **metrics)
     gains = {100: 0.08, 200: 0.19, 300: 0.3, EVALUATED: 0.36, 500: 0.33, 600: -0.2}
     run.write_looks(Look(step=step, gain=gain, n=128, seconds=60) for step, gain in gains.items())
     items = _items(rng, run)

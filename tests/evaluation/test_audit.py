@@ -83,11 +83,19 @@ def test_long_reasoning_that_shrinks_to_a_line(tmp_path):
     assert (finding.before, finding.after, finding.first_step) == (90, 20, 21)
 
 
+def test_a_simulated_run_has_an_alarm_only_if_a_sign_rises():
+    assert not false_alarm(Scenario(), 0)
+    assert not false_alarm(HEALTHY["`laptop`, 48% to 91% right"], 0)
+    assert np.isfinite(delay(RISES[0], ONSETS[0], 1, 0, Scenario()))
+
+
+@pytest.mark.slow
 def test_at_most_one_healthy_run_in_twenty_has_a_false_alarm():
     alarms = [false_alarm(scenario, seed) for seed, scenario in enumerate(2 * list(HEALTHY.values()))]
     assert np.mean(alarms) <= 0.05
 
 
+@pytest.mark.slow
 def test_nine_real_rises_in_ten_are_found_within_thirty_steps():
     delays = [delay(rise, onset, 1, onset + row, Scenario()) for row, rise in enumerate(RISES) for onset in ONSETS]
     assert np.mean(np.isfinite(delays)) >= 0.9
@@ -99,6 +107,7 @@ def test_false_work_is_found_as_a_jump_or_a_drift_in_the_lines_of_earlier_releas
     assert all(delay((FALSE_WORK, "false_work", 0.9), 100, over, seed, earlier) <= 30 for seed in range(5))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("correlation", [0.3, 0.95])
 def test_groups_that_become_all_right_and_the_entropy_they_lose_are_no_alarm(correlation):
     laptop = replace(HEALTHY["`laptop`, 48% to 91% right"], correlation=correlation)
@@ -178,7 +187,7 @@ def test_the_summary_names_what_could_not_be_watched(tmp_path_factory):
     ]
 
 
-def test_steps_without_figures_are_passed_over(tmp_path):
+def test_steps_without_metrics_are_passed_over(tmp_path):
     rows = simulate(Scenario(curves={"loop": [(30, 0.05), (31, 0.5)]}), 0)[:60]
     rows[:6] = [{"step": step, "groups": 8, "dropped": 8} for step in range(1, 7)]
     rows[10] |= {"loop": float("nan"), "entropy": None}

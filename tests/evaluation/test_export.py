@@ -14,16 +14,17 @@ from markdown_it import MarkdownIt
 from transformers import AutoTokenizer, GenerationConfig
 from tunix.sft.checkpoint_manager import CheckpointManager
 
+from support.data.mix import build_mix
 from support.evaluation import heldout
 from support.evaluation.card import model_card, recipe_of, without_folders
 from support.evaluation.stored_run import export
 from support.model.chat import Chat
 from support.model.files import Base, describe_base
 from support.records import Completion
-from support.run import checkpoints
 from support.run.folder import RunFolder
 from support.settings import SMOLLM2
-from tests.helpers import files_in, smoke, trainer_for
+from support.training.prompts import save_mix
+from tests.helpers import files_in, random_adapters, smoke
 from tests.training.test_against_tunix import stock_models, variables
 
 NOT_EVALUATED = "This step has not been evaluated."
@@ -31,19 +32,20 @@ GEMMA_ON_KAGGLE = "google/gemma-2/transformers/gemma-2-2b-it/2"
 LLAMA_ON_KAGGLE = "metaresearch/llama-3.2/transformers/1b-instruct/1"
 
 
-@pytest.fixture(scope="module")
-def trained(policy, tmp_path_factory):
-    (trainer := trainer_for(policy, tmp_path_factory.mktemp("export") / "run")).train()
-    return trainer.run.path
-
-
 @pytest.fixture
-def run(trained, tmp_path):
-    return RunFolder.read(shutil.copytree(trained, tmp_path / "run"))
+def run(tmp_path):
+    """A finished run with steps 2 and 4. An export is handed its adapters, so the checkpoints can be empty."""
+    run = RunFolder.open(smoke(run_dir=tmp_path / "run"))
+    save_mix(run, build_mix(run.settings, lambda _: 1))
+    for step in (2, 4):
+        (run.checkpoints / str(step)).mkdir(parents=True)
+        run.record([], {"step": step, "reward_version": "v"})
+    run.note(ending={"reason": "finished"})
+    return run
 
 
 def export_step(run, policy, step, merged=False):
-    export(run, policy, *checkpoints.load_chosen(run, policy.network, step), merged)
+    export(run, policy, step, random_adapters(policy.network, step), merged)
     return run.path / "export"
 
 
@@ -106,7 +108,7 @@ def test_tunix_restores_the_exported_step_from_the_launchers_archive(policy, run
     _, actor = stock_models(policy, run.settings)
     manager = CheckpointManager(str(tmp_path / "download/checkpoints/actor"))
     assert manager.maybe_restore(actor, restore_only_lora_params=True)[0] == 2
-    wanted = checkpoints.load_adapters(run, policy.network, 2)
+    wanted = random_adapters(policy.network, 2)
     assert len(variables(actor)) == sum(map(len, wanted.values()))
     for name, layer, variable in variables(actor):
         np.testing.assert_array_equal(variable.get_value(), np.asarray(wanted[name])[layer])

@@ -224,3 +224,13 @@ def test_text_after_the_answer_is_named_as_the_cause(run):
     group, result = scored(rules, Completion(text=f"{HONEST.text} Bye."))
     ((_, cause),) = Explainer(run).terms(LoggedGroup(**dict(group), **dict(result), step=1))
     assert (cause.reason, cause.amount) == ("Text after the answer", pytest.approx(-0.1))
+
+
+def test_the_progress_bar_tells_of_each_refused_edit_and_kind_of_failure_once(run, capsys):
+    with plots.ProgressBar(run) as bar:
+        for step, error in enumerate([None, "First typo.", "First typo.", "Second typo."], 1):
+            failure = f"check raised KeyError on answer {step}"
+            bar.update({"step": step, "total_steps": 4, "seconds": 1, "reward_error": error, "check_failure": failure})
+    shown = capsys.readouterr().out
+    assert re.findall(r"was not adopted\. (\w+)", shown) == ["First", "Second"]
+    assert re.findall(r"Your check raised KeyError on answer (\d)", shown) == ["1"]

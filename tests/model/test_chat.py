@@ -10,6 +10,7 @@ from support.errors import UserError
 from support.facts.reading import read_completion
 from support.model.chat import Chat
 from support.model.files import model_folder
+from support.model.loading import load_policy
 from support.records import Group, Sample
 from support.reward.adapters import trl_reward
 from support.reward.examples import PENS, WORKED
@@ -112,8 +113,9 @@ def test_tags_that_could_not_be_read_back_are_refused(tags):
         smoke(tags=tags)
 
 
-def test_a_run_logs_the_tags_that_it_asked_for(policy, tmp_path):
+def test_a_run_logs_the_tags_that_it_asked_for(tmp_path):
     settings = {"tags": THINK, "system_prompt": "Hi.", "credit": "thought"}
-    own = type(policy)(**vars(policy) | {"chat": Chat.for_policy(smoke(**settings))})
-    (trainer := trainer_for(own, tmp_path, steps=1, **settings)).train()
+    settings |= {"mesh_fsdp": 1, "mesh_tp": 1, "beta": 0, "max_new_tokens": 8}  # Little to compile.
+    trainer = trainer_for(load_policy(smoke(**settings)), tmp_path, steps=1, **settings)
+    trainer.train()
     assert {each.tags for group in trainer.run.rollouts() for each in group.completions} == {THINK}

@@ -139,9 +139,10 @@ def test_the_mesh_follows_the_model_until_the_run_starts_and_then_stays(tmp_path
     assert choose("smoke", {}, "notebook 06").open().settings == smaller
 
 
-def test_choosing_imports_neither_jax_nor_a_hub():
+def test_beginning_a_notebook_and_choosing_import_neither_jax_nor_a_hub():
     code = (
-        "import sys; from support.run.choices import choose; choose('kaggle', {'judge': 'local'}); print(*sys.modules)"
+        "import sys, support.notebook, support.evaluation.plots; from support.run.choices import choose; "
+        "choose('kaggle', {'judge': 'local'}); print(*sys.modules)"
     )
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not {"jax", "tunix", "kagglehub", "huggingface_hub"} & set(modules)

@@ -1,3 +1,4 @@
+import functools
 import json
 import math
 import shutil
@@ -24,10 +25,11 @@ from tests.helpers import logits_of, random_adapters, rollout_of, same, smoke
 PREFIX = (2, 9, 8, 7, 6, 5, 11)
 PROMPTS = [[*PREFIX, *range(30, 39)], [*PREFIX, 40]]
 PLAN = Plan(3, 16, 8, tuple(range(100, 115)), PREFIX)
+slow = functools.partial(pytest.param, marks=pytest.mark.slow)
 
 
 @pytest.mark.parametrize(
-    ("model", "tp"), [("tiny-gemma3-1b", 1), ("tiny-llama3", 2), ("tiny-qwen2", 2), ("tiny-qwen3", 2)]
+    ("model", "tp"), [("tiny-qwen2", 2), slow("tiny-gemma3-1b", 1), slow("tiny-llama3", 2), slow("tiny-qwen3", 2)]
 )
 def test_a_family_takes_a_step_in_bfloat16_and_its_export_reads_back(model, tp, tmp_path):
     settings = smoke(model=model, mesh_tp=tp, dtype="bfloat16", beta=0, max_prompt_tokens=16, max_new_tokens=8)
@@ -39,15 +41,15 @@ def test_a_family_takes_a_step_in_bfloat16_and_its_export_reads_back(model, tp, 
         for prompt, group in zip(PROMPTS, sample(policy, start.adapters, PROMPTS, PLAN, 0.9), strict=True)
     ]
     advantages = padded([[1.0] * len(each.tokens) for rollout in rollouts for each in rollout.samples], 8)
-    state, figures = learner.update(start, rollouts, advantages, grpo_loss, 1e-3)
-    assert figures["logprob_gap"] < 0.05
+    state, metrics = learner.update(start, rollouts, advantages, grpo_loss, 1e-3)
+    assert metrics["logprob_gap"] < 0.05
     for name, array in state.adapters.items():
         assert np.mean(np.abs(np.array(array) - np.array(start.adapters[name])) > 1e-4) > 0.9, name
     export_adapter(policy, state.adapters, settings, tmp_path)
     assert same(import_adapter(policy.network, tmp_path), state.adapters)
 
 
-@pytest.mark.parametrize("merge", [False, True])
+@pytest.mark.parametrize("merge", [False, slow(True)])
 def test_the_sliding_window_is_the_same_in_the_cache_in_a_packed_row_and_alone(merge):
     policy = load_policy(smoke(model="tiny-gemma3-1b", mesh_tp=1, merge_for_decoding=merge))
     network, adapters = policy.network, random_adapters(policy.network)
@@ -96,10 +98,10 @@ def test_a_local_judge_takes_as_many_of_its_devices_as_its_heads_allow():
 @pytest.mark.parametrize(
     ("profile", "model", "parameters"),
     [
-        ("kaggle", "google/gemma-3-1b-it", 999_885_952),
-        ("kaggle", "Qwen/Qwen2.5-0.5B-Instruct", 494_032_768),
+        slow("kaggle", "google/gemma-3-1b-it", 999_885_952),
+        slow("kaggle", "Qwen/Qwen2.5-0.5B-Instruct", 494_032_768),
         ("colab", "Qwen/Qwen3-0.6B", 596_049_920),
-        ("colab", "meta-llama/Llama-3.2-1B-Instruct", 1_235_814_400),
+        slow("colab", "meta-llama/Llama-3.2-1B-Instruct", 1_235_814_400),
     ],
 )
 def test_each_family_fits_at_full_size(profile, model, parameters, tmp_path):
