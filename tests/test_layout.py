@@ -6,8 +6,8 @@ import re
 from tests.helpers import ROOT
 
 # A part may import only those before it.
-ORDER = ["errors", "records", "redaction", "facts", "settings", "data", "model", "run", "judge", "reward", "grpo"]
-ORDER += ["training", "evaluation", "notebook", "cli"]
+ORDER = ["errors", "hosts", "records", "redaction", "facts", "settings", "data", "model", "run", "judge", "reward"]
+ORDER += ["grpo", "training", "evaluation", "notebook", "cli"]
 
 
 def test_no_part_imports_a_later_one():
