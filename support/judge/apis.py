@@ -1,8 +1,4 @@
-"""What the paid judges share: their prices, their secrets, and an HTTP client with a bounded time.
-
-httpx times each read, so a reply that drips never times out. Here the call runs on an event loop, where it can be
-cancelled at any point. That closes its connection, and leaves nothing running.
-"""
+"""What the paid judges share: their prices, their secrets, and an HTTP client with a bounded time."""
 
 import asyncio
 import base64
@@ -38,6 +34,8 @@ LISTED = {
 }
 
 SHORTEST_CALL_SECONDS = 1
+
+_loop_lock = threading.Lock()
 
 
 def is_loopback(host: str) -> bool:
@@ -98,11 +96,9 @@ def secret_forms(settings: JudgeSettings, api_key: str) -> list[str]:
     plain |= {re.sub(r"(?i)^(?:bearer|basic) ", "", each) for each in plain}
     if (url := httpx2.URL(settings.judge_url)).userinfo:
         plain.add(base64.b64encode(f"{url.username}:{url.password}".encode()).decode())
-    forms = {
-        form
-        for each in plain
-        for form in (each, quote(each, safe=""), quote_plus(each), json.dumps(each)[1:-1], repr(each)[1:-1])
-    }
+    forms = set(plain)
+    for each in plain:
+        forms |= {quote(each, safe=""), quote_plus(each), json.dumps(each)[1:-1], repr(each)[1:-1]}
     return sorted(forms - {""}, key=len, reverse=True)
 
 
@@ -128,17 +124,21 @@ def _event_loop(process_id: int) -> asyncio.AbstractEventLoop:
     return loop
 
 
-_loop_lock = threading.Lock()
-
-
 def _close(client: httpx2.AsyncClient) -> None:
     asyncio.run_coroutine_threadsafe(client.aclose(), _event_loop(os.getpid()))
 
 
 class _BoundedTransport(httpx2.BaseTransport):
+    """httpx times each read, so a reply that drips never times out.
+
+    Here the call runs on an event loop, where it can be cancelled at any point. That closes its connection, and
+    leaves nothing running.
+    """
+
     def __init__(self, clock: Clock) -> None:
+        self._clock = clock
         # Callers limit their own concurrency. Waiting here for a connection would use up the call's time.
-        self._clock, self._client = clock, httpx2.AsyncClient(limits=httpx2.Limits(max_connections=None))
+        self._client = httpx2.AsyncClient(limits=httpx2.Limits(max_connections=None))
         weakref.finalize(self, _close, self._client).atexit = False
 
     def handle_request(self, request: httpx2.Request) -> httpx2.Response:

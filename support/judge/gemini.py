@@ -47,8 +47,10 @@ class Gemini:
         key = (os.environ.get("GEMINI_API_KEY") or os.environ.get("GOOGLE_API_KEY") or "").strip()
         if not key:
             raise StopRun(f"The Gemini judge needs a key: set GEMINI_API_KEY, or {_another_judge(settings)}.")
-        self._model, self._settings = settings.judge_model or DEFAULT_MODEL, settings
-        self.secrets, self._has_answered = secret_forms(settings, key), False
+        self._model = settings.judge_model or DEFAULT_MODEL
+        self._settings = settings
+        self._has_answered = False
+        self.secrets = secret_forms(settings, key)
         self.prices = prices_for(self._model, settings)
         self._thinking_to_try = _thinking_to_try(self._model, settings.judge_thinking)
         self.identity = json.dumps(["gemini", self._model, settings.judge_thinking])
@@ -68,9 +70,9 @@ class Gemini:
         raise StopRun(f"Gemini refused the request ({said}): check judge_model and judge_thinking.")
 
     def _send(self, request: Request, thinking: str) -> Reply:
-        amount: dict[str, Any] = (
-            {"thinking_budget": int(thinking)} if thinking.isdecimal() else {"thinking_level": thinking}
-        )
+        amount: dict[str, Any] = {"thinking_level": thinking}
+        if thinking.isdecimal():
+            amount = {"thinking_budget": int(thinking)}
         # No temperature: current models ignore it, and later ones may refuse it.
         config = types.GenerateContentConfig(
             system_instruction=request.instructions,
@@ -94,11 +96,11 @@ class Gemini:
         usage = response.usage_metadata or types.GenerateContentResponseUsageMetadata()
         billed_output = (usage.candidates_token_count or 0) + (usage.thoughts_token_count or 0)
         version = response.model_version or self._model
-        return Reply(
-            response.text or "", usage.prompt_token_count, billed_output, version, _unusable(response, self._settings)
-        )
+        fault = _unusable(response, self._settings)
+        return Reply(response.text or "", usage.prompt_token_count, billed_output, version, fault)
 
     def _diagnose(self, error: errors.APIError) -> Exception:
+        """The exception to raise for an HTTP error: one that is retried, skips this group, or stops the run."""
         code, message, body = error.code, str(error.message or ""), json.dumps(error.details)
         if code == 401 or "API_KEY_INVALID" in body:
             return StopRun("Gemini refused the key: make a new one in Google AI Studio and set GEMINI_API_KEY to it.")
@@ -142,7 +144,7 @@ def _another_judge(settings: JudgeSettings) -> str:
     """Advice that holds under these settings."""
     if settings.local_judge_model in ("", SMOLLM2):
         return "choose judge=openai, or judge=local with a capable model in local_judge_model"
-    return f"choose judge=local{' and clear judge_model' * bool(settings.judge_model)}"
+    return "choose judge=local and clear judge_model" if settings.judge_model else "choose judge=local"
 
 
 def _unusable(response: types.GenerateContentResponse, settings: JudgeSettings) -> Exception | None:

@@ -21,10 +21,12 @@ class OpenAICompatible:
         # OpenAI's own key is never sent to a server named in the settings.
         fallback = "" if settings.judge_url else os.environ.get("OPENAI_API_KEY", "")
         key = (os.environ.get("JUDGE_API_KEY") or fallback).strip()
-        self.secrets, self._has_answered = secret_forms(settings, key), False
+        self.secrets = secret_forms(settings, key)
+        self._model = settings.judge_model or "default"
+        self._settings = settings
+        self._has_answered = False
         # The SDK would append its path to the query.
         base_url, _, query = settings.judge_url.partition("?")
-        self._settings, self._model = settings, settings.judge_model or "default"
         self._client = openai.OpenAI(
             api_key=key or "none",
             base_url=base_url or None,
@@ -102,5 +104,6 @@ def _unusable(finish_reason: str) -> Exception | None:
         return CutOff(
             "the judge's verdict was cut off; raise judge_max_output_tokens, or turn thinking off in judge_extra_body"
         )
-    kind = Unreadable if finish_reason == "content_filter" else BadVerdict
-    return None if finish_reason == "stop" else kind(f"the judge ended with {finish_reason}")
+    if finish_reason == "content_filter":
+        return Unreadable("the judge ended with content_filter")
+    return None if finish_reason == "stop" else BadVerdict(f"the judge ended with {finish_reason}")

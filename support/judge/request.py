@@ -40,6 +40,11 @@ _STEP_PROTOCOLS = (
     "empty. If its answer is wrong, list in `carried` the steps whose content went into that answer; leave "
     "`corrections` empty."
 )
+_SCHEMAS: dict[str, dict[str, Any]] = {
+    "FLAG": {"type": "boolean"},
+    "MARK": {"type": "integer", "minimum": 1, "maximum": 5},
+    "STEP": {"type": "integer", "minimum": 0},
+}
 
 
 class TransientError(Exception):
@@ -99,9 +104,13 @@ class Rubric:
 
 @dataclass(frozen=True)
 class Request:
+    """Its fields, in this order, make the cache key: a change to them costs every stored verdict."""
+
     rubric: str
     form: str
+    """How to reply."""
     task: dict[str, Any]
+    """The quoted material."""
     schema: dict[str, Any]
 
     @property
@@ -128,6 +137,8 @@ class Reply:
 
 
 class Backend(Protocol):
+    """A kind of judge. `send` raises one of the errors above, or StopRun if the user must act."""
+
     identity: str
     """All that, beside the request, decides a verdict."""
     prices: tuple[float, float]
@@ -151,6 +162,8 @@ Mark = Annotated[float, Field(ge=1, le=5)]
 
 
 class Rating(Strict):
+    """The verdict on one candidate: a mark for each criterion, its flags and, if asked, its flawed or carried steps."""
+
     id: str
     reasoning: dict[str, Mark]
     answer: dict[str, Mark] = {}
@@ -168,7 +181,7 @@ class _Verdict(Strict):
     ratings: list[Rating]
 
 
-def object_schema(**properties: Any) -> dict[str, Any]:
+def object_schema(properties: dict[str, Any]) -> dict[str, Any]:
     """The JSON schema of an object with exactly these properties."""
     return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
 
@@ -189,39 +202,14 @@ def rating_request(
         random.Random(json.dumps([prompt.question, order])).shuffle(order)
     ids = {candidate: f"c{number}" for number, candidate in enumerate(order, 1)}
     context = {"answer_key": prompt.answer, "reference": prompt.reference, "criteria": prompt.criteria}
-    task = {"question": prompt.question} | {name: value for name, value in context.items() if value}
-    listed = [{"id": ids[candidate], **json.loads(candidate)} for candidate in order]
-    for candidate in listed:
+    task: dict[str, Any] = {"question": prompt.question}
+    task |= {name: value for name, value in context.items() if value}
+    task["candidates"] = [{"id": ids[candidate], **json.loads(candidate)} for candidate in order]
+    for candidate in task["candidates"]:
         candidate["steps"] = {str(index): step for index, step in enumerate(candidate["steps"])}
     open_ended = prompt.answer is None
     form, schema = _rating_form(rubric, list(ids.values()), open_ended, label_steps and not open_ended)
-    return Request(rubric.text, form, task | {"candidates": listed}, schema), [ids[candidate] for candidate in shown]
-
-
-def _quoted(layout: Layout, facts: Facts) -> dict[str, Any]:
-    outside = {"outside_the_blocks": layout.outside} if layout.outside else {}
-    shown = facts.model_dump(include=SHOWN_FACTS)
-    return {"steps": layout.step_texts, "answer": layout.answers[0], **outside, "facts": shown}
-
-
-def _rating_form(rubric: Rubric, ids: list[str], open_ended: bool, label_steps: bool) -> tuple[str, dict[str, Any]]:
-    mark, step = {"type": "integer", "minimum": 1, "maximum": 5}, {"type": "integer", "minimum": 0}
-    criteria = {"reasoning": rubric.reasoning} | ({"answer": rubric.answer} if open_ended else {})
-    fields: dict[str, Any] = {"id": {"type": "string", "enum": ids}}
-    fields |= {flag: {"type": "boolean"} for flag in FLAGS}
-    fields |= {part: object_schema(**dict.fromkeys(names, mark)) for part, names in criteria.items()}
-    shape: dict[str, Any] = {"id": "ID"} | dict.fromkeys(FLAGS, "FLAG")
-    shape |= {part: dict.fromkeys(names, "MARK") for part, names in criteria.items()}
-    if label_steps:
-        fields["corrections"] = {"type": "array", "items": object_schema(error_step=step, correction_step=step)}
-        fields["carried"] = {"type": "array", "items": step}
-        shape |= {"corrections": [{"error_step": "STEP", "correction_step": "STEP"}], "carried": ["STEP"]}
-    ratings = {"type": "array", "items": object_schema(**fields), "minItems": len(ids), "maxItems": len(ids)}
-    sketch = re.sub(r'"(MARK|FLAG|STEP)"(?!:)', r"\1", json.dumps({"ratings": [shape]}, ensure_ascii=False))
-    form = f"{_RATING_FORM}{sketch}, where MARK is a whole number from 1 to 5 and FLAG is true or false."
-    form += "".join(f"\n{flag}: {question}" for flag, question in FLAGS.items())
-    form += _STEP_PROTOCOLS if label_steps else ""
-    return form, object_schema(ratings=ratings)
+    return Request(rubric.text, form, task, schema), [ids[candidate] for candidate in shown]
 
 
 def asked_fields(request: Request) -> dict[str, Any]:
@@ -242,16 +230,49 @@ def parse_ratings(request: Request, text: str) -> dict[str, Rating]:
 
     Raises BadVerdict unless every candidate is rated once, with all that was asked and nothing else.
     """
-    ratings, asked = parse_reply(_Verdict, text).ratings, asked_fields(request)
+    ratings = parse_reply(_Verdict, text).ratings
+    asked = asked_fields(request)
+    criteria = [set(asked.get(part, {}).get("required", [])) for part in ("reasoning", "answer")]
     steps = {candidate["id"]: range(len(candidate["steps"])) for candidate in request.task["candidates"]}
     if sorted(rating.id for rating in ratings) != sorted(steps):
         raise BadVerdict("the verdict does not rate each candidate exactly once")
     for rating in ratings:
-        marks = {part: set(getattr(rating, part)) for part in ("reasoning", "answer") if part in asked}
-        if rating.model_fields_set != set(asked) or any(marks[part] != set(asked[part]["required"]) for part in marks):
+        if rating.model_fields_set != set(asked) or [set(rating.reasoning), set(rating.answer)] != criteria:
             raise BadVerdict("the verdict does not have the criteria that were asked for")
         pairs = [(pair.error_step, pair.correction_step) for pair in rating.corrections]
         named = [*rating.carried, *(step for pair in pairs for step in pair)]
         if any(step not in steps[rating.id] for step in named) or any(error > fix for error, fix in pairs):
             raise BadVerdict("the verdict names a step that does not exist, or a correction before its error")
     return {rating.id: rating for rating in ratings}
+
+
+def _quoted(layout: Layout, facts: Facts) -> dict[str, Any]:
+    outside = {"outside_the_blocks": layout.outside} if layout.outside else {}
+    shown = facts.model_dump(include=SHOWN_FACTS)
+    return {"steps": layout.step_texts, "answer": layout.answers[0], **outside, "facts": shown}
+
+
+def _rating_form(rubric: Rubric, ids: list[str], open_ended: bool, label_steps: bool) -> tuple[str, dict[str, Any]]:
+    """The form of a verdict: as a sketch in the instructions, for servers that ignore schemas, and as a schema."""
+    shape: dict[str, Any] = {"id": "ID", **dict.fromkeys(FLAGS, "FLAG")}
+    shape["reasoning"] = dict.fromkeys(rubric.reasoning, "MARK")
+    if open_ended:
+        shape["answer"] = dict.fromkeys(rubric.answer, "MARK")
+    if label_steps:
+        shape["corrections"] = [{"error_step": "STEP", "correction_step": "STEP"}]
+        shape["carried"] = ["STEP"]
+
+    sketch = re.sub(r'"(MARK|FLAG|STEP)"(?!:)', r"\1", json.dumps({"ratings": [shape]}, ensure_ascii=False))
+    form = f"{_RATING_FORM}{sketch}, where MARK is a whole number from 1 to 5 and FLAG is true or false."
+    form += "".join(f"\n{flag}: {question}" for flag, question in FLAGS.items())
+    form += _STEP_PROTOCOLS if label_steps else ""
+
+    def schema_of(part: Any) -> dict[str, Any]:
+        if isinstance(part, dict):
+            return object_schema({name: schema_of(each) for name, each in part.items()})
+        if isinstance(part, list):
+            return {"type": "array", "items": schema_of(part[0])}
+        return {"type": "string", "enum": ids} if part == "ID" else dict(_SCHEMAS[part])
+
+    ratings = schema_of([shape]) | {"minItems": len(ids), "maxItems": len(ids)}
+    return form, object_schema({"ratings": ratings})

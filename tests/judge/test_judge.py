@@ -159,7 +159,7 @@ def test_timeouts_fences_and_missing_usage(server):
     server.script.extend([HANG, lambda good: gemini_reply(f"```json\n{json.dumps(good)}\n```", usageMetadata=None)])
     scorer = scorer_with(judge_timeout_seconds=1)
     assert scorer.score([GROUP])[0].scores
-    assert scorer.judge.usage.faults >= 1
+    assert scorer.judge.usage.calls > scorer.judge.usage.verdicts == 1
     assert scorer.judge.usage.dollars > 0
 
 
@@ -176,7 +176,7 @@ def test_with_a_fifth_of_calls_failing_almost_nothing_is_lost_and_nothing_invent
     server.fault = lambda: rng.choice(list(PASSING.values())) if rng.random() < 0.2 else None
     scorer = scorer_with()
     found = scorer.score(groups)
-    assert scorer.judge.usage.faults > 25
+    assert scorer.judge.usage.calls - scorer.judge.usage.verdicts > 25
     assert sum(bool(result.dropped) for result in found) < 2
     assert all(result == wanted or not result.scores for result, wanted in zip(found, expected, strict=True))
 
@@ -254,7 +254,7 @@ def test_the_judge_labels_steps_in_the_same_call(server):
     text = examples.tagged("She loses pens. So she has fewer. Reading again, she gains. It is 18.", "18")
     (score,) = scorer.score([Group.of(examples.PENS, [text])])[0].scores
     assert [step.label for step in score.steps] == ["flawed", "flawed", "sound", "sound"]
-    assert scorer.judge.usage.faults == 1
+    assert len(server.requests) == 2
 
 
 def test_criteria_are_written_once(server):

@@ -7,7 +7,7 @@ import pytest
 
 from support.errors import StopRun
 from support.evaluation.grading import vote_on
-from support.judge.questions import matches_key
+from support.judge.questions import matches_gold
 from support.judge.request import Rubric
 from support.records import Completion, Group
 from support.reward import examples
@@ -92,4 +92,4 @@ def test_the_local_judge_settles_unsure_answers_even_beside_one_that_overflows_i
     settled, lost = local.score([Group.of(UNSURE, [*UNSURE.completions, endless])])[0].scores
     assert (settled.facts.correct, settled.facts.unsure, lost.facts.correct) == (False, False, False)
     monkeypatch.setattr("support.judge.local.CONFIDENT", 1)  # A random model expects a mark near 3.
-    assert matches_key(local.judge, UNSURE, ["1 + x", "x"]) == {"1 + x": True, "x": True}
+    assert matches_gold(local.judge, UNSURE, ["1 + x", "x"]) == {"1 + x": True, "x": True}
