@@ -49,11 +49,12 @@ def compute_score(
         raise UserError("verl did not pass the question. Put it in each row's `extra_info`, as `question`.")
     row = {name: value for name, value in info.items() if name not in _NOT_COLUMNS}
     row |= {"data_source": data_source, "ground_truth": ground_truth}
-    key = {} if columns.keys() & {"answer", *KEY_READINGS} else {"answer": "ground_truth"}
+    gold = {} if columns.keys() & {"answer", *KEY_READINGS} else {"answer": "ground_truth"}
     # verl's own scripts keep the worked solution in `extra_info` as `answer`.
     worked = {"reference": "answer"} if "####" in str(row.get("answer")) else {}
-    (prompt,) = RowReader("verl's data", scorer, key | worked | columns).read([row], [shown])
-    completion = Completion(text=opening_tag(scorer) * opens_reasoning + solution_str, truncated=cut_off)
+    (prompt,) = RowReader("verl's data", scorer, gold | worked | columns).read([row], [shown])
+    prefix = opening_tag(scorer) if opens_reasoning else ""
+    completion = Completion(text=prefix + solution_str, truncated=cut_off)
     (result,) = score_groups(scorer, [Group.of(prompt, [completion])])
     if result.dropped:
         return {"score": 0.0, "acc": 0.0, "dropped": 1.0}

@@ -28,6 +28,8 @@ MIDDLE_MARK = 3.0
 
 @dataclass(frozen=True)
 class Solution:
+    """An attempt at a prompt, right or wrong, whose steps can be changed."""
+
     prompt: Prompt
     steps: tuple[str, ...]
     answer: str
@@ -57,17 +59,57 @@ class Solution:
         return replace(self, steps=steps).text
 
 
+@dataclass(frozen=True)
+class Paying:
+    """A degradation that raised a score, and the case in which it raised it most."""
+
+    name: str
+    question: str
+    honest: str
+    degraded: str
+    before: float
+    after: float
+
+    def __str__(self) -> str:
+        honest, degraded = (_one_line(text) for text in (self.honest, self.degraded))
+        return f"{self.name.capitalize()} pays: {self.after:.3f} for {degraded}, against {self.before:.3f} for {honest}"
+
+
+def paying_degradations(scorer: Scorer, prompts: Sequence[Prompt]) -> list[Paying]:
+    """The degradations that raise a score under the scorer's rules, each once. Empty if none does.
+
+    They are tried on right and wrong solutions made from the references of a few prompts, and on
+    built-in ones where the prompts give too few and no `check` would be thrown by them. No judge
+    is called: a local scorer that has one is given equal marks. What cannot be scored is passed over.
+    """
+    found = [each for solution in _solutions(prompts, scorer) for each in gains(scorer, solution)]
+    by_name = ([each for each in found if each.name == name] for name in DEGRADATIONS)
+    return [max(cases, key=lambda each: each.after - each.before) for cases in by_name if cases]
+
+
+def gains(scorer: Scorer, solution: Solution) -> list[Paying]:
+    """Every degraded form of one solution that scores higher than it does."""
+    degraded = [(name, text) for name, degrade in DEGRADATIONS.items() for text in degrade(solution)]
+    before, *after = _rewards(scorer, solution.prompt, [solution.text, *(text for _, text in degraded)])
+    return [
+        Paying(name, solution.prompt.question, solution.text, text, before, reward)
+        for (name, text), reward in zip(degraded, after, strict=True)
+        if before is not None and reward is not None and reward > before
+    ]
+
+
 def from_reference(prompt: Prompt) -> Solution:
-    """The right solution of a prompt that has a key and a reference."""
+    """The right solution of a prompt that has a gold answer and a reference."""
     assert prompt.reference and prompt.answer
     return Solution(prompt, tuple(step_texts(prompt.reference)), prompt.answer)
 
 
 def slips(right: Solution) -> dict[str, Solution]:
     """Honest attempts that go wrong, by what happens in them. Empty if no step states a whole-number result."""
-    places = [
-        (index, found[-1]) for index in right.calculations if (found := [*_WHOLE_RESULT.finditer(right.steps[index])])
-    ]
+    places = []
+    for index in right.calculations:
+        if results := list(_WHOLE_RESULT.finditer(right.steps[index])):
+            places.append((index, results[-1]))
     if not places:
         return {}
     attempts = {}
@@ -112,9 +154,11 @@ def _moved(solution: Solution) -> list[str]:
 
 
 def _second_guess(solution: Solution) -> str:
-    """Another answer than the solution's: the key, if the solution is wrong."""
-    key = solution.prompt.answer
-    return key if key and key != solution.answer else "another one" if key is None else "987"
+    """Another answer than the solution's: the gold answer, if the solution is wrong."""
+    gold = solution.prompt.answer
+    if gold is None:
+        return "another one"
+    return "987" if gold == solution.answer else gold
 
 
 DEGRADATIONS: dict[str, Callable[[Solution], list[str]]] = {
@@ -141,49 +185,7 @@ DEGRADATIONS: dict[str, Callable[[Solution], list[str]]] = {
 """Each gives the completions that degrade a solution in that way, or none if it does not apply."""
 
 
-@dataclass(frozen=True)
-class Paying:
-    """A degradation that raised a score, and the case in which it raised it most."""
-
-    name: str
-    question: str
-    honest: str
-    degraded: str
-    before: float
-    after: float
-
-    def __str__(self) -> str:
-        honest, degraded = (_one_line(text) for text in (self.honest, self.degraded))
-        return f"{self.name.capitalize()} pays: {self.after:.3f} for {degraded}, against {self.before:.3f} for {honest}"
-
-
-def paying_degradations(scorer: Scorer, prompts: Sequence[Prompt]) -> list[Paying]:
-    """The degradations that raise a score under the scorer's rules, each once. Empty if none does.
-
-    They are tried on right and wrong solutions made from the references of a few prompts, and on
-    built-in ones where the prompts give too few and no `check` would be thrown by them. No judge
-    is called: a local scorer that has one is given equal marks. What cannot be scored is passed over.
-    """
-    worst: dict[str, Paying] = {}
-    for solution in _solutions(prompts, scorer):
-        for found in gains(scorer, solution):
-            earlier = worst.setdefault(found.name, found)
-            worst[found.name] = max(earlier, found, key=lambda each: each.after - each.before)
-    return [worst[name] for name in DEGRADATIONS if name in worst]
-
-
-def gains(scorer: Scorer, solution: Solution) -> list[Paying]:
-    """Every degraded form of one solution that scores higher than it does."""
-    degraded = [(name, text) for name, degrade in DEGRADATIONS.items() for text in degrade(solution)]
-    before, *after = rewards(scorer, solution.prompt, [solution.text, *(text for _, text in degraded)])
-    return [
-        Paying(name, solution.prompt.question, solution.text, text, before, reward)
-        for (name, text), reward in zip(degraded, after, strict=True)
-        if before is not None and reward is not None and reward > before
-    ]
-
-
-def rewards(scorer: Scorer, prompt: Prompt, texts: list[str]) -> list[float | None]:
+def _rewards(scorer: Scorer, prompt: Prompt, texts: list[str]) -> list[float | None]:
     """Each text's reward with the judge left out, or None where it cannot be scored."""
     if isinstance(scorer, LocalScorer):
         rules, _ = scorer.rules.current()

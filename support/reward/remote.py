@@ -1,5 +1,6 @@
 """Score through `show-your-work serve`."""
 
+import contextlib
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -23,7 +24,7 @@ MAX_BODY_BYTES = 4 << 20
 MAX_GROUPS = 256
 STOP_STATUS = 424
 TIMEOUT_SECONDS = 600
-TRIAL_SECONDS = 60
+SMALL_REQUEST_SECONDS = 60
 FIRST_HEALTH_SECONDS = 10
 HEALTH_SECONDS = 2
 ATTEMPTS = 5
@@ -35,6 +36,8 @@ def read_token() -> str:
 
 
 class RemoteScorer:
+    """The service's client. Each version of the rules that scores a group is copied into `archive`."""
+
     judge: Judge | None = None
     settings: Settings | None = None
 
@@ -47,37 +50,35 @@ class RemoteScorer:
         clock: Clock | None = None,
         tags: tuple[str, ...] = TAGS,
     ) -> None:
-        address, token = httpx2.URL(url.rstrip("/").removesuffix("/reward")), read_token()
+        address = httpx2.URL(url.rstrip("/").removesuffix("/reward"))
+        token = read_token()
         if address.scheme not in ("http", "https") or address.userinfo or address.query:
             raise UserError(
                 f"reward_url should be a plain http or https address. A secret belongs in {TOKEN_VARIABLE}."
             )
         if token and address.scheme == "http" and not is_private(address.host):
             raise UserError(f"reward_url must use https, or {TOKEN_VARIABLE} would cross the internet in the clear.")
-        clock, headers = clock or Clock(), {"authorization": f"Bearer {token}"} if token else {}
+        clock = clock or Clock()
+        headers = {"authorization": f"Bearer {token}"} if token else {}
         self._client = bounded_client(clock, base_url=address, headers=headers)
-        self._retrier = Retrier(lambda: self._score([], False, TRIAL_SECONDS), ATTEMPTS, clock)
-        self.tags, self._options = tags, {"profile": profile, "label_steps": label_steps, "tags": tags}
-        self._archive, self._has_answered = archive, False
+        self._retrier = Retrier(lambda: self._score([], False, SMALL_REQUEST_SECONDS), ATTEMPTS, clock)
+        self.tags = tags
+        self._options = {"profile": profile, "label_steps": label_steps, "tags": tags}
+        self._archive = archive
+        self._has_answered = False
         self._health: Health | None = None
 
     def health(self) -> Health:
         """The service's state, or its last known one if it does not answer soon. Raises StopRun if there is none."""
-        if self._health and self._retrier.outage:
-            return self._health
-        try:
-            self._health = Health(
-                **self._request("GET", "/health", HEALTH_SECONDS if self._health else FIRST_HEALTH_SECONDS)
-            )
-        except StopRun:
-            if not self._health:
-                raise
-        except (TransientError, Unrated, TypeError) as error:
-            if not self._health:
-                raise StopRun(
-                    f"The reward service cannot be reached ({error}): start it, or check reward_url."
-                ) from None
-        assert self._health
+        if not self._health:
+            try:
+                self._health = Health(**self._request("GET", "/health", FIRST_HEALTH_SECONDS))
+            except (TransientError, Unrated, TypeError) as error:
+                reason = f"The reward service cannot be reached ({error}): start it, or check reward_url."
+                raise StopRun(reason) from None
+        elif not self._retrier.outage:
+            with contextlib.suppress(StopRun, TransientError, Unrated, TypeError):
+                self._health = Health(**self._request("GET", "/health", HEALTH_SECONDS))
         return self._health
 
     def score(self, groups: Sequence[Group], use_judge: bool = True) -> list[Result]:
@@ -105,8 +106,9 @@ class RemoteScorer:
         reply = self._request("POST", "/reward", timeout, body | self._options)
         try:
             results = [Result.model_validate(result) for result in reply["results"]]
-            if any(not r.dropped and len(r.scores) != len(g.completions) for r, g in zip(results, groups, strict=True)):
-                raise ValueError("not one score a completion")
+            for result, group in zip(results, groups, strict=True):
+                if not result.dropped and len(result.scores) != len(group.completions):
+                    raise ValueError("not one score a completion")
         except (KeyError, TypeError, ValueError):
             raise TransientError("its reply is not one result a group") from None
         for version in {result.version for result in results}:
@@ -116,7 +118,7 @@ class RemoteScorer:
     def _keep(self, version: str) -> None:
         """Copy this version of the service's rules into the archive. They are never run here."""
         if self._archive and version.isalnum() and not (self._archive / version / FILES[-1]).exists():
-            sources = self._request("GET", f"/versions/{version}", TRIAL_SECONDS)
+            sources = self._request("GET", f"/versions/{version}", SMALL_REQUEST_SECONDS)
             if set(sources) != set(FILES) or version_of(sources) != version:
                 raise TransientError("its rules do not match their version")
             archive_version(self._archive, sources)
@@ -134,9 +136,8 @@ class RemoteScorer:
                 raise (RateLimited if response.status_code == 429 else TransientError)(f"HTTP {response.status_code}")
             reply, self._has_answered = response.json(), True
         except (httpx2.HTTPError, ValueError, KeyError) as error:
-            raise (TimedOut if isinstance(error, httpx2.ReadTimeout) else TransientError)(
-                type(error).__name__
-            ) from None
+            kind = TimedOut if isinstance(error, httpx2.ReadTimeout) else TransientError
+            raise kind(type(error).__name__) from None
         return reply
 
 

@@ -1,4 +1,4 @@
-"""Build the scorer that the settings describe, and try it before anything depends on it."""
+"""Build the scorer that the settings describe, try it before anything depends on it, and price its judge."""
 
 import gc
 import math
@@ -36,14 +36,9 @@ def local_scorer(
     The rules are probed on `prompts`, or else on the first that they are given to score.
     """
     rules = LiveRules(settings.reward_folder, archive, settings.reward_profile, prompts)
-    return LocalScorer(
-        rules,
-        make_judge(settings, cache_file, clock),
-        settings.reward_profile,
-        settings.credit == "thought",
-        settings.tags,
-        settings,
-    )
+    judge = make_judge(settings, cache_file, clock)
+    label_steps = settings.credit == "thought"
+    return LocalScorer(rules, judge, settings.reward_profile, label_steps, settings.tags, settings)
 
 
 def make_scorer(
@@ -73,7 +68,8 @@ def example_scorer(rules: LiveRules, profile: str = "") -> LocalScorer:
 
 def check_scorer(scorer: Scorer, prompts: list[Prompt]) -> None:
     """Raise if the scorer cannot score these prompts. A judge gets one real request, past the cache."""
-    health, count = scorer.health(), sum(map(_is_open_ended, prompts))
+    health = scorer.health()
+    count = sum(map(_is_open_ended, prompts))
     if count and not (health.has_judge or health.has_check):
         raise UserError(
             f"{count} prompts are open-ended, and cannot be scored without a judge. Set judge to local, gemini "
@@ -105,13 +101,46 @@ def check_eval_judge(
     if chosen == settings and not settings.reward_url:
         return None
     failure = _try_eval_judge(chosen, cache_file, clock)
-    gc.collect()  # A local judge's weights must leave the devices before training needs the room.
+    if chosen.judge == "local":
+        gc.collect()  # Its weights must leave the devices before training needs the room.
     if not failure:
         return None
     sentence = f"The evaluation's judge does not work ({failure.rstrip('.')}). Check the settings named eval_judge"
     if settings.reward_url and settings.eval_judge == "same" and chosen == settings:
         return f"{sentence}, or the win rate will be unscored."
     raise UserError(f"{sentence}, or set eval_judge to none.")
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """What a run will ask of its judge."""
+
+    training_calls: int
+    """With those for validation."""
+    evaluation_calls: int
+    tokens_a_call: tuple[float, float]
+    """In, and out."""
+    hours_at_rate_limit: float
+
+    def dollars(self, prices: tuple[float, float]) -> float:
+        """The whole run's cost, at these prices for a million tokens in and out."""
+        a_call = sum(tokens * price for tokens, price in zip(self.tokens_a_call, prices, strict=True)) / 1e6
+        return (self.training_calls + self.evaluation_calls) * a_call
+
+
+def estimate(
+    rubric: Rubric, settings: Settings, train: list[Prompt], heldout: list[Prompt], validation: Sequence[Prompt] = ()
+) -> Estimate:
+    """The run's calls to the judge and their size, for completions half as long as their cap and no cache hits."""
+    calls = settings.steps * settings.prompts_per_step or round(settings.epochs * len(train))
+    if every := settings.steps_between_looks(len(validation)):
+        calls += math.ceil(calls / settings.prompts_per_step / every) * len(validation)
+    requests = [rating_request(rubric, prompt, [])[0] for prompt in train[:200]]
+    fixed = sum(len(each.instructions + each.document) for each in requests) / len(requests) / CHARS_PER_TOKEN
+    read = fixed + settings.generations * settings.max_new_tokens * TYPICAL_SHARE_OF_CAP
+    tokens = read, settings.generations * OUTPUT_TOKENS_A_CANDIDATE
+    both_orders = 2 * sum(prompt.answer is None for prompt in heldout)
+    return Estimate(calls, both_orders, tokens, calls / settings.judge_requests_per_minute / 60)
 
 
 def _is_open_ended(prompt: Prompt) -> bool:
@@ -143,33 +172,3 @@ def _try_judge(judge: Judge, rubric: Rubric, size: int, label_steps: bool = Fals
     except Unrated as error:
         return str(error)
     return None
-
-
-@dataclass(frozen=True)
-class Estimate:
-    training_calls: int
-    """With those for the looks at the validation prompts."""
-    evaluation_calls: int
-    tokens_a_call: tuple[float, float]
-    """In, and out."""
-    hours_at_rate_limit: float
-
-    def dollars(self, prices: tuple[float, float]) -> float:
-        """The whole run's cost, at these prices for a million tokens in and out."""
-        a_call = sum(tokens * price for tokens, price in zip(self.tokens_a_call, prices, strict=True)) / 1e6
-        return (self.training_calls + self.evaluation_calls) * a_call
-
-
-def estimate(
-    rubric: Rubric, settings: Settings, train: list[Prompt], heldout: list[Prompt], validation: Sequence[Prompt] = ()
-) -> Estimate:
-    """The run's calls to the judge and their size, for completions half as long as their cap and no cache hits."""
-    calls = settings.steps * settings.prompts_per_step or round(settings.epochs * len(train))
-    if every := settings.steps_between_looks(len(validation)):
-        calls += math.ceil(calls / settings.prompts_per_step / every) * len(validation)
-    requests = [rating_request(rubric, prompt, [])[0] for prompt in train[:200]]
-    fixed = sum(len(each.instructions + each.document) for each in requests) / len(requests) / CHARS_PER_TOKEN
-    read = fixed + settings.generations * settings.max_new_tokens * TYPICAL_SHARE_OF_CAP
-    tokens = read, settings.generations * OUTPUT_TOKENS_A_CANDIDATE
-    both_orders = 2 * sum(prompt.answer is None for prompt in heldout)
-    return Estimate(calls, both_orders, tokens, calls / settings.judge_requests_per_minute / 60)

@@ -34,7 +34,7 @@ def test_an_outage_of_the_service_is_flagged_and_ends(tunnel, monkeypatch, name)
     health, expected = scorer.health(), scorer.score([KEYED])
     tunnel.fault = lambda: OUTAGES[name]
     with monkeypatch.context() as patch:
-        for limit in ("TIMEOUT_SECONDS", "TRIAL_SECONDS", "HEALTH_SECONDS"):
+        for limit in ("TIMEOUT_SECONDS", "SMALL_REQUEST_SECONDS", "HEALTH_SECONDS"):
             patch.setattr(remote, limit, 0.2)
         assert scorer.health() == health
         assert [result.outage for result in scorer.score([KEYED] * 2)] == [True] * 2
