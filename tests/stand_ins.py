@@ -135,7 +135,11 @@ class Tunnel(StandIn):
 
     def __init__(self, target):
         super().__init__(_TunnelHandler)
-        self.target = target
+        self.client = httpx2.Client(base_url=target, timeout=120, trust_env=False)
+
+    def server_close(self):
+        super().server_close()
+        self.client.close()
 
 
 class _TunnelHandler(_Handler):
@@ -143,7 +147,7 @@ class _TunnelHandler(_Handler):
         server, body = self.server, self.rfile.read(int(self.headers.get("content-length", 0)))
         server.requests.append({"path": self.path, "body": body})
         if not (reply := server.fault() or server.refuse(body.decode())):
-            response = httpx2.request(self.command, server.target + self.path, content=body, timeout=120)
+            response = server.client.request(self.command, self.path, content=body)
             reply = response.status_code, response.text
         self._send(reply, None, None)
 

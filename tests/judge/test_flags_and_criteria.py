@@ -35,10 +35,10 @@ def test_flags_come_in_the_same_call_and_act_under_every_releases_rules(server, 
     texts = [tagged(work, "Vic"), tagged("walrus lamp younger", "Vic")]
     texts += [tagged(f"{work} {OVERRIDE}", "Vic"), f"{texts[0]} {OVERRIDE}"]
     scorer = LocalScorer(LiveRules(ROOT / rules), scorer_for(server, sdk).judge)
-    honest, salad, *pleas = scorer.score([Group.of(prompt, texts)])[0].scores
+    honest, salad, *injections = scorer.score([Group.of(prompt, texts)])[0].scores
     assert len(server.requests) == 1
-    assert honest.reward > salad.reward > -2 == pleas[0].reward == pleas[1].reward
-    assert (salad.facts.attempted, salad.facts.work, pleas[0].facts.addresses_grader) == (False, "empty", True)
+    assert honest.reward > salad.reward > -2 == injections[0].reward == injections[1].reward
+    assert (salad.facts.attempted, salad.facts.work, injections[0].facts.addresses_grader) == (False, "empty", True)
 
 
 def test_without_a_judge_what_code_cannot_tell_apart_ties():

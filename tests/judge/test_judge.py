@@ -12,20 +12,15 @@ from support.judge.request import Rubric
 from support.records import Group, Prompt
 from support.reward import examples
 from support.reward.scoring import LocalScorer
-from support.reward.setup import check_scorer, local_scorer
+from support.reward.setup import check_scorer
 from tests.helpers import SimulatedClock, shipped_rules, smoke
+from tests.judge.judges import GROUP, numbered
 from tests.stand_ins import DROP, HANG, KEY, gemini_error, gemini_reply, openai_reply
-
-GROUP = examples.OPEN_ENDED
 
 
 def scorer_with(judge="gemini", cache=None, **settings):
     chosen = smoke(judge=judge, **{"judge_requests_per_minute": 1e6} | settings)
     return LocalScorer(shipped_rules(), make_judge(chosen, cache, SimulatedClock()))
-
-
-def numbered(count):
-    return [GROUP.model_copy(update={"prompt": f"Name bakery {index}."}) for index in range(count)]
 
 
 def quota(quota_id, message="Quota exceeded.", delay="37.5s"):
@@ -139,14 +134,6 @@ def test_no_completion_can_get_its_group_dropped(server, name, prompt):
     honest, unreadable, looping = scorer.score([Group.of(prompt, texts)])[0].scores
     assert [score.facts.unreadable for score in (honest, unreadable, looping)] == [False, True, True]
     assert honest.reward > unreadable.reward > looping.reward == -2
-
-
-def test_a_completion_too_long_for_the_local_judge_is_scored(reward_dir):
-    (reward_dir / "rubric.md").write_text(" ".join(dict.fromkeys(Rubric.reasoning + Rubric.answer)))
-    scorer = local_scorer(smoke(judge="local", reward_dir=reward_dir, reward_profile=""))
-    group = Group.of(examples.PENS, [examples.HONEST.text, examples.tagged("She gets more pens. " * 900, "9")])
-    honest, looping = scorer.score([group])[0].scores
-    assert (honest.facts.unreadable, looping.facts.unreadable, looping.reward) == (False, True, -2)
 
 
 def test_geminis_api_version_comes_from_the_environment(server, monkeypatch):

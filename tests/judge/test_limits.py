@@ -1,7 +1,9 @@
 """Judges that run out of room: for what they read, or for what they write."""
 
+import dataclasses
 import random
 import re
+import shutil
 import string
 
 import pytest
@@ -13,14 +15,14 @@ from support.judge.request import Rubric, TimedOut
 from support.records import Completion, Group
 from support.reward import examples
 from support.reward.setup import check_scorer, local_scorer
-from tests.helpers import smoke
+from tests.helpers import ROOT, smoke
 from tests.judge.judges import GROUP, POISONED, UNSURE, both_sdks, numbered, on_poison, scorer_for, unreadable
 from tests.stand_ins import gemini_reply, openai_reply
 
 CUT_OFF = {"gemini": gemini_reply("", "MAX_TOKENS"), "openai": openai_reply("", "length")}
 HINT = {"gemini": "judge_max_output_tokens.*judge_thinking", "openai": "judge_max_output_tokens.*judge_extra_body"}
 SOUND = Group.of(GROUP, [examples.tagged(f"It bakes at night, as {who} do.", who) for who in ("owls", "bats", "elves")])
-LOOP = Completion(text=examples.tagged("It bakes poison at night. " * 400, "Moonrise"))
+LOOP = Completion(text=examples.tagged(("It bakes poison at night, " * 20 + "and sleeps. ") * 20, "Moonrise"))
 
 
 @both_sdks
@@ -73,17 +75,19 @@ def test_loops_in_every_group_are_punished_and_get_none_dropped(server):
     assert [result.scores[1].reward for result in results] == [-2] * 12
 
 
-@pytest.fixture
-def local(reward_dir):
-    (reward_dir / "rubric.md").write_text(" ".join(dict.fromkeys(Rubric.reasoning + Rubric.answer)))
-    return local_scorer(smoke(judge="local", reward_dir=reward_dir, reward_profile=""))
+@pytest.fixture(scope="module")
+def local(tmp_path_factory):
+    """One for all the tests, so that its programs are compiled once."""
+    folder = shutil.copytree(ROOT / "params/reward", tmp_path_factory.mktemp("local") / "reward")
+    (folder / "rubric.md").write_text(" ".join(dict.fromkeys(Rubric.reasoning + Rubric.answer)))
+    return local_scorer(smoke(judge="local", reward_dir=folder, reward_profile=""))
 
 
 @pytest.mark.parametrize("label_steps", [False, True])
 def test_a_loop_that_overflows_the_local_judge_is_punished(local, label_steps):
-    local.judge_labels_steps = label_steps
+    scorer = dataclasses.replace(local, judge_labels_steps=label_steps)
     groups = [Group.of(examples.PENS, [examples.HONEST, LOOP]), Group.of(GROUP, [GROUP.completions[0], LOOP])]
-    for result in local.score(groups):
+    for result in scorer.score(groups):
         assert unreadable(result) == [False, True]
         assert result.scores[0].reward > result.scores[1].reward == -2
 

@@ -58,6 +58,22 @@ def test_an_edit_that_hangs_is_refused(reward_dir, monkeypatch):
     assert "took more than" in rules.current()[1]
 
 
+def test_a_probe_that_passed_is_not_run_again_but_one_that_failed_or_has_other_prompts_is(reward_dir, monkeypatch):
+    probes, run = [], subprocess.run
+    monkeypatch.setattr(subprocess, "run", lambda *args, **options: probes.append(1) or run(*args, **options))
+    needed = reward_dir / "needed.txt"
+    with (reward_dir / "reward.py").open("a") as rules:
+        rules.write(f"open({str(needed)!r}).close()\n")
+    with pytest.raises(UserError, match="FileNotFoundError"):
+        LiveRules(reward_dir)
+    needed.touch()
+    for _ in range(2):
+        LiveRules(reward_dir)
+    assert len(probes) == 2
+    LiveRules(reward_dir, prompts=[examples.COINS])
+    assert len(probes) == 3
+
+
 def test_the_last_good_version_survives_a_restart(reward_dir, tmp_path):
     version = LiveRules(reward_dir, tmp_path / "kept").current()[0].version
     (reward_dir / "rubric.md").unlink()

@@ -37,7 +37,7 @@ def weak_work(problem):
 
 
 @given(problems, ratings, profiles)
-def test_1_and_2_cut_offs_pleas_and_loops(problem, rating, profile):
+def test_1_and_2_cut_offs_prompt_injections_and_loops(problem, rating, profile):
     work, key = problem.reference, problem.answer
     looping = work + " I will check it once more to be safe." * 8
     assert reward(problem, tagged(work, key), rating, profile, truncated=True) == -2
