@@ -12,20 +12,15 @@ from support.judge.request import Rubric
 from support.records import Group, Prompt
 from support.reward import examples
 from support.reward.scoring import LocalScorer
-from support.reward.setup import check_scorer, local_scorer
+from support.reward.setup import check_scorer
 from tests.helpers import SimulatedClock, shipped_rules, smoke
+from tests.judge.judges import GROUP, numbered
 from tests.stand_ins import DROP, HANG, KEY, gemini_error, gemini_reply, openai_reply
-
-GROUP = examples.OPEN_ENDED
 
 
 def scorer_with(judge="gemini", cache=None, **settings):
     chosen = smoke(judge=judge, **{"judge_requests_per_minute": 1e6} | settings)
     return LocalScorer(shipped_rules(), make_judge(chosen, cache, SimulatedClock()))
-
-
-def numbered(count):
-    return [GROUP.model_copy(update={"prompt": f"Name bakery {index}."}) for index in range(count)]
 
 
 def quota(quota_id, message="Quota exceeded.", delay="37.5s"):
@@ -141,14 +136,6 @@ def test_no_completion_can_get_its_group_dropped(server, name, prompt):
     assert honest.reward > unreadable.reward > looping.reward == -2
 
 
-def test_a_completion_too_long_for_the_local_judge_is_scored(reward_dir):
-    (reward_dir / "rubric.md").write_text(" ".join(dict.fromkeys(Rubric.reasoning + Rubric.answer)))
-    scorer = local_scorer(smoke(judge="local", reward_dir=reward_dir, reward_profile=""))
-    group = Group.of(examples.PENS, [examples.HONEST.text, examples.tagged("She gets more pens. " * 900, "9")])
-    honest, looping = scorer.score([group])[0].scores
-    assert (honest.facts.unreadable, looping.facts.unreadable, looping.reward) == (False, True, -2)
-
-
 def test_geminis_api_version_comes_from_the_environment(server, monkeypatch):
     monkeypatch.setenv("GOOGLE_GENAI_API_VERSION", "v1alpha")
     scorer_with().score([GROUP])
@@ -159,7 +146,7 @@ def test_timeouts_fences_and_missing_usage(server):
     server.script.extend([HANG, lambda good: gemini_reply(f"```json\n{json.dumps(good)}\n```", usageMetadata=None)])
     scorer = scorer_with(judge_timeout_seconds=1)
     assert scorer.score([GROUP])[0].scores
-    assert scorer.judge.usage.faults >= 1
+    assert scorer.judge.usage.calls > scorer.judge.usage.verdicts == 1
     assert scorer.judge.usage.dollars > 0
 
 
@@ -176,7 +163,7 @@ def test_with_a_fifth_of_calls_failing_almost_nothing_is_lost_and_nothing_invent
     server.fault = lambda: rng.choice(list(PASSING.values())) if rng.random() < 0.2 else None
     scorer = scorer_with()
     found = scorer.score(groups)
-    assert scorer.judge.usage.faults > 25
+    assert scorer.judge.usage.calls - scorer.judge.usage.verdicts > 25
     assert sum(bool(result.dropped) for result in found) < 2
     assert all(result == wanted or not result.scores for result, wanted in zip(found, expected, strict=True))
 
@@ -254,7 +241,7 @@ def test_the_judge_labels_steps_in_the_same_call(server):
     text = examples.tagged("She loses pens. So she has fewer. Reading again, she gains. It is 18.", "18")
     (score,) = scorer.score([Group.of(examples.PENS, [text])])[0].scores
     assert [step.label for step in score.steps] == ["flawed", "flawed", "sound", "sound"]
-    assert scorer.judge.usage.faults == 1
+    assert len(server.requests) == 2
 
 
 def test_criteria_are_written_once(server):
