@@ -3,6 +3,7 @@
 import contextlib
 import sqlite3
 import threading
+from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -42,6 +43,9 @@ TIMEOUT_ATTEMPTS = 2
 """Timeouts are too slow and too dear to use up all the attempts before a health check."""
 STRIKES = 4
 """A request is to blame once it has failed this often, each time just before a health check that passed."""
+WINDOW_GROUPS = 32
+FEWEST_GROUPS = 8
+"""The run stops if the judge is too limited for most groups of the window, and for at least this many."""
 SHORTEST_SECRET_CHARS = 6
 """Anything shorter could be part of an honest verdict."""
 
@@ -117,6 +121,7 @@ class Judge:
         self._slots = threading.Semaphore(settings.judge_concurrency)
         self._lock = threading.Lock()
         self._overtaxed: dict[str, Overtaxed] = {}
+        self._too_limited = deque[bool](maxlen=WINDOW_GROUPS)
         self._next_turn = self._paused_until = 0.0
         self._reserved_dollars = 0.0
 
@@ -156,6 +161,14 @@ class Judge:
             if isinstance(error, Overtaxed):
                 self._overtaxed[key] = self._redacted(error)  # Scoring the group again must not pay for this again.
             raise self._redacted(error) from None
+
+    def note_group(self, limit_met: str | None) -> None:
+        """Record which of the judge's own limits a group met, if any. Raises StopRun if most recent groups met one."""
+        with self._lock:
+            self._too_limited.append(bool(limit_met))
+            failed, seen = sum(self._too_limited), len(self._too_limited)
+        if limit_met and failed >= FEWEST_GROUPS and 2 * failed > seen:
+            raise StopRun(f"The judge could not rate {failed} of the last {seen} groups: {limit_met}.")
 
     def cost(self, input_tokens: float, output_tokens: float) -> float:
         """The price of these tokens in US dollars."""

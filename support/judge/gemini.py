@@ -12,16 +12,7 @@ from google.genai import errors, types
 
 from support.errors import StopRun
 from support.judge.apis import bounded_client, prices_for, redact, secret_forms
-from support.judge.request import (
-    BadVerdict,
-    Overtaxed,
-    RateLimited,
-    Reply,
-    Request,
-    TimedOut,
-    TransientError,
-    Unreadable,
-)
+from support.judge.request import BadVerdict, CutOff, RateLimited, Reply, Request, TimedOut, TransientError, Unreadable
 from support.run.clock import Clock
 from support.settings import SMOLLM2, JudgeSettings
 
@@ -166,5 +157,5 @@ def _unusable(response: types.GenerateContentResponse, settings: JudgeSettings) 
     if reason in _REFUSALS:
         return Unreadable(f"Gemini blocked its answer ({reason})")
     if reason == "MAX_TOKENS":
-        return Overtaxed("Gemini's verdict was cut off; raise judge_max_output_tokens, or lower judge_thinking")
+        return CutOff("Gemini's verdict was cut off; raise judge_max_output_tokens, or lower judge_thinking")
     return None if reason == "STOP" else BadVerdict(f"Gemini ended with {reason}")

@@ -9,16 +9,7 @@ import openai
 
 from support.errors import StopRun
 from support.judge.apis import bounded_client, is_loopback, prices_for, redact, secret_forms
-from support.judge.request import (
-    BadVerdict,
-    Overtaxed,
-    RateLimited,
-    Reply,
-    Request,
-    TimedOut,
-    TransientError,
-    Unreadable,
-)
+from support.judge.request import BadVerdict, CutOff, RateLimited, Reply, Request, TimedOut, TransientError, Unreadable
 from support.run.clock import Clock
 from support.settings import JudgeSettings
 
@@ -110,7 +101,7 @@ class OpenAICompatible:
 
 def _unusable(finish_reason: str) -> Exception | None:
     if finish_reason == "length":
-        return Overtaxed(
+        return CutOff(
             "the judge's verdict was cut off; raise judge_max_output_tokens, or turn thinking off in judge_extra_body"
         )
     if finish_reason == "content_filter":

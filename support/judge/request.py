@@ -83,6 +83,10 @@ class Overtaxed(Unreadable):
     """The judge runs out of time or of tokens on this request, and bills it all the same."""
 
 
+class CutOff(Overtaxed):
+    """The verdict reached `judge_max_output_tokens`."""
+
+
 @dataclass(frozen=True)
 class Rubric:
     """What the judge is told, and the names of the criteria that it marks."""

@@ -12,7 +12,7 @@ from support.facts.reading import Reading, read_completion
 from support.facts.worker import CallFailed, Worker
 from support.judge.client import Judge, map_until_outage
 from support.judge.questions import matches_gold
-from support.judge.request import Overtaxed, Rating, Rubric, Unreadable, parse_ratings, rating_request
+from support.judge.request import CutOff, Overtaxed, Rating, Rubric, Unreadable, parse_ratings, rating_request
 from support.records import TAGS, Completion, Group, Label, LoggedGroup, Prompt, Result, Step
 from support.reward.rules import Rules
 from support.reward.versions import LiveRules, describe
@@ -186,15 +186,21 @@ def rate(
 ) -> list[tuple[Reading, Rating]]:
     """Each reading with its flags and rating, from one call if the judge can read the group, or else by `rate_apart`.
 
-    Raises Unavailable in an outage, and Unreadable when the fault is the judge's or the prompt's.
+    Raises Unavailable in an outage, Unreadable when the fault is the judge's or the prompt's, and StopRun when the
+    judge is too limited for most groups.
     """
     try:
-        rated = list(zip(readings, _ask(judge, rubric, prompt, readings, label_steps), strict=True))
+        ratings = _ask(judge, rubric, prompt, readings, label_steps)
     except Unreadable as error:
-        rated = rate_apart(judge, rubric, prompt, readings, label_steps)
-        all_failed = all(reading.facts.unreadable and not runs_on(reading) for reading, _ in rated)
-        if isinstance(error, Overtaxed) and all_failed and len(readings) > 1:
-            raise  # The judge's limits are to blame, and the lowest marks would be a guess.
+        try:
+            rated = rate_apart(judge, rubric, prompt, readings, label_steps)
+        except Overtaxed as again:
+            judge.note_group(str(again))
+            raise
+        _blame(judge, error, [reading for reading, _ in rated])
+    else:
+        judge.note_group(None)
+        rated = list(zip(readings, ratings, strict=True))
     return [(_with_flags(reading, rating), rating) for reading, rating in rated]
 
 
@@ -230,6 +236,22 @@ def _ask(
     request, ids = rating_request(rubric, prompt, [(each.layout, each.facts) for each in readings], label_steps)
     verdict = judge.ask(request, parse_ratings, **options)
     return [verdict[each] for each in ids]
+
+
+def _blame(judge: Judge, error: Unreadable, rated_apart: list[Reading]) -> None:
+    """Tell the judge whether its own limits are why a group had to be rated apart.
+
+    Raises `error` if every verdict was cut off: the cap is then to blame, and the lowest marks would be a guess.
+    """
+    unreadable = [reading for reading in rated_apart if reading.facts.unreadable]
+    unexplained = [reading for reading in unreadable if not runs_on(reading)]
+    if unreadable and not unexplained:
+        judge.note_group(None)
+        return
+    is_too_limited = isinstance(error, Overtaxed) or len(unreadable) == len(rated_apart)
+    judge.note_group(str(error) if is_too_limited else None)
+    if isinstance(error, CutOff) and len(unexplained) == len(rated_apart) > 1:
+        raise error
 
 
 def _with_flags(reading: Reading, rating: Rating) -> Reading:

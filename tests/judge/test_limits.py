@@ -2,7 +2,6 @@
 
 import dataclasses
 import random
-import re
 import shutil
 import string
 
@@ -11,17 +10,16 @@ import pytest
 from support.errors import StopRun
 from support.evaluation.grading import vote_on
 from support.judge.questions import matches_gold
-from support.judge.request import Rubric, TimedOut
+from support.judge.request import Rubric
 from support.records import Completion, Group
 from support.reward import examples
 from support.reward.setup import check_scorer, local_scorer
 from tests.helpers import ROOT, smoke
 from tests.judge.judges import GROUP, POISONED, UNSURE, both_sdks, numbered, on_poison, scorer_for, unreadable
-from tests.stand_ins import gemini_reply, openai_reply
+from tests.stand_ins import HANG, gemini_reply, openai_reply
 
 CUT_OFF = {"gemini": gemini_reply("", "MAX_TOKENS"), "openai": openai_reply("", "length")}
 HINT = {"gemini": "judge_max_output_tokens.*judge_thinking", "openai": "judge_max_output_tokens.*judge_extra_body"}
-SOUND = Group.of(GROUP, [examples.tagged(f"It bakes at night, as {who} do.", who) for who in ("owls", "bats", "elves")])
 LOOP = Completion(text=examples.tagged(("It bakes poison at night, " * 20 + "and sleeps. ") * 20, "Moonrise"))
 
 
@@ -34,20 +32,20 @@ def test_a_cut_off_is_paid_for_once(server, sdk):
 
 
 @both_sdks
-def test_a_judge_cut_off_on_whole_groups_fails_its_trial_and_rates_each_completion_alone(server, sdk):
-    scorer, expected = scorer_for(server, sdk), scorer_for(server, sdk).score([SOUND])
-    server.refuse = lambda task: len(task["candidates"]) > 1 and CUT_OFF[sdk]
-    assert scorer.score([SOUND]) == expected
+@pytest.mark.parametrize("least", [1, 2], ids=["on any completion", "on whole groups"])
+def test_a_judge_cut_off_on_most_groups_soon_stops_the_run_and_the_trial_shows_it(server, sdk, least):
+    server.refuse = lambda task: sum(bool(each["steps"]) for each in task["candidates"]) >= least and CUT_OFF[sdk]
+    sound = Group.of(
+        GROUP, [examples.tagged(f"It bakes at night, as {who} do.", who) for who in ("owls", "bats", "elves")]
+    )
+    scorer, results = scorer_for(server, sdk), []
+    with pytest.raises(StopRun, match=HINT[sdk]):
+        results.extend(scorer.score([group])[0] for group in numbered(100, sound))
+    assert len(results) == 7
+    assert not any(result.outage or any(unreadable(result)) for result in results)
+    assert len(server.requests) == 8 * (1 + 1 + 3)
     with pytest.raises(StopRun, match=HINT[sdk]):
         check_scorer(scorer, [])
-
-
-@both_sdks
-def test_a_judge_cut_off_on_every_completion_drops_the_group_with_advice(server, sdk):
-    server.refuse = lambda task: task["candidates"][0]["steps"] and CUT_OFF[sdk]
-    (result,) = scorer_for(server, sdk).score([SOUND])
-    assert re.search(HINT[sdk], result.dropped)
-    assert (result.outage, len(server.requests)) == (False, 1 + 1 + 3)
 
 
 def test_the_trial_is_as_large_as_a_group(server):
@@ -55,21 +53,13 @@ def test_the_trial_is_as_large_as_a_group(server):
     assert len(server.requests[0]["task"]["candidates"]) == 6
 
 
-def test_a_judge_too_slow_for_every_completion_drops_the_group_with_advice(server, monkeypatch):
-    scorer = scorer_for(server, "openai")
-    send = scorer.judge.backend.send
-
-    def slow(request):
-        if request.task["question"] == SOUND.question and request.task["candidates"][0]["steps"]:
-            raise TimedOut("no answer within judge_timeout_seconds")
-        return send(request)
-
-    monkeypatch.setattr(scorer.judge.backend, "send", slow)
-    (result,) = scorer.score([SOUND])
-    assert ("judge_timeout_seconds" in result.dropped, result.outage) == (True, False)
+def test_a_judge_too_slow_for_most_groups_stops_the_run(server):
+    server.refuse = lambda task: len(task.get("candidates", [])) > 1 and HANG
+    with pytest.raises(StopRun, match="judge_timeout_seconds"):
+        scorer_for(server, "openai", judge_timeout_seconds=1).score(numbered(8))
 
 
-def test_loops_in_every_group_are_punished_and_get_none_dropped(server):
+def test_loops_in_every_group_are_punished_and_do_not_stop_the_run(server):
     server.refuse = on_poison(CUT_OFF["gemini"])
     results = scorer_for(server, "gemini").score(numbered(12, Group.of(GROUP, [GROUP.completions[0], LOOP])))
     assert [result.scores[1].reward for result in results] == [-2] * 12
