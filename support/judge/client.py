@@ -292,6 +292,7 @@ class Retrier:
         self._health_check = health_check
         self._attempts = attempts
         self._clock = clock
+        self._checking = threading.Lock()
         self.outage: str | None = None
         """Why the server is taken to be down, until it answers again."""
 
@@ -315,7 +316,7 @@ class Retrier:
             strikes += 1
             if strikes == STRIKES:
                 blame = Overtaxed if isinstance(fault, TimedOut) else Unreadable
-                raise blame(f"{fault}, though a small trial request is answered")
+                raise blame(f"{fault}, though a health check passes")
 
         if self.outage:
             self._require_health()
@@ -324,11 +325,16 @@ class Retrier:
         return result
 
     def _require_health(self) -> None:
-        try:
-            self._health_check()
-        except TransientError as fault:
-            self._declare_outage(fault)
-        self.outage = None
+        """Raise Unavailable unless a health check passes. Threads that wait for one that fails share its answer."""
+        waited = self._checking.locked()
+        with self._checking:
+            if waited and self.outage:
+                raise Unavailable(self.outage)
+            try:
+                self._health_check()
+            except TransientError as fault:
+                self._declare_outage(fault)
+            self.outage = None
 
     def _declare_outage(self, fault: TransientError) -> NoReturn:
         self.outage = str(fault)

@@ -2,6 +2,7 @@
 
 import gc
 import math
+import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +19,7 @@ from support.reward.rules import read_sources
 from support.reward.scoring import LocalScorer, Scorer
 from support.reward.versions import LiveRules
 from support.run.clock import Clock
+from support.run.storage import write_whole
 from support.settings import Settings, shipped_folder
 
 TYPICAL_SHARE_OF_CAP = 0.5
@@ -61,9 +63,20 @@ def example_scorer(rules: LiveRules, profile: str = "") -> LocalScorer:
     """A scorer for our worked examples: with these rules, unless they are written for another task."""
     # `smoke` ranks its random model's text by length alone, which would make nonsense of any example.
     own = LocalScorer(rules, profile="" if profile == "smoke" else profile)
-    if own.health().has_check or own.score([examples.VERIFIABLE])[0].dropped:
-        return LocalScorer(LiveRules(shipped_folder() / "params/reward"))
-    return own
+    if not own.health().has_check and not own.score([examples.VERIFIABLE])[0].dropped:
+        return own
+    shipped = shipped_folder() / "params/reward"
+    scratch = Path(tempfile.mkdtemp())
+    for name, text in read_sources(shipped).items():
+        # In a checkout, the shipped files are the ones that the user edits.
+        write_whole(scratch / name, f"{text}\ncheck = None\n" if name == "reward.py" else text)
+    try:
+        return LocalScorer(LiveRules(scratch, prompts=[examples.PENS]))
+    except UserError:
+        raise UserError(
+            f"The notebooks' worked examples need {shipped} as it was shipped. "
+            "Keep your rules in another folder, and name it in reward_dir."
+        ) from None
 
 
 def check_scorer(scorer: Scorer, prompts: list[Prompt]) -> None:
@@ -82,7 +95,7 @@ def check_scorer(scorer: Scorer, prompts: list[Prompt]) -> None:
     else:
         failure = scorer.score([Group.of(prompts[0], [examples.HONEST])])[0].dropped
     if failure:
-        raise StopRun(f"A trial request got no verdict ({failure}): check the judge's settings and run again.")
+        raise StopRun(f"A health check got no verdict ({failure}): check the judge's settings and run again.")
 
 
 def check_eval_judge(
@@ -96,7 +109,7 @@ def check_eval_judge(
     chosen = settings.for_evaluation
     if chosen.judge == "none":
         count = sum(map(_is_open_ended, heldout))
-        warning = f"{count} held-out prompts have no key, and the evaluation has no judge for their win rate"
+        warning = f"{count} held-out prompts have no gold answer, and the evaluation has no judge for their win rate"
         return f"{warning}: set eval_judge." if count else None
     if chosen == settings and not settings.reward_url:
         return None

@@ -225,7 +225,7 @@ def test_the_proof_is_a_real_request_every_time(server):
     scorer = scorer_with(judge_attempts=1)
     check_scorer(scorer, [])
     server.script.append(PASSING["cut short"])
-    with pytest.raises(StopRun, match="trial request"):
+    with pytest.raises(StopRun, match="health check"):
         check_scorer(scorer, [])
     with pytest.raises(UserError, match="open-ended"):
         check_scorer(LocalScorer(shipped_rules()), [examples.BAKERY])

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from pathlib import Path
 
 import nbformat
@@ -217,3 +218,17 @@ def test_the_judge_decides_what_code_cannot_and_without_one_it_is_counted(tmp_pa
 
     server.script.append(gemini_reply("", "SAFETY"))
     assert verdicts(local_scorer(smoke(judge="gemini")), prompt, vague) == ["unsure"]
+
+
+def test_the_examples_are_scored_when_the_shipped_rules_are_the_edited_ones(tmp_path, monkeypatch):
+    folder = shutil.copytree(ROOT / "params/reward", tmp_path / "params/reward")
+    monkeypatch.setattr("support.reward.setup.shipped_folder", lambda: tmp_path)
+    puzzle = Prompt(prompt="Make 8.", answer="8", extra={"nums": [3, 5], "target": 8})
+    shipped = (folder / "reward.py").read_text()
+
+    (folder / "reward.py").write_text(shipped + COUNTDOWN_CHECK)
+    assert example_scorer(LiveRules(folder, prompts=[puzzle])).score([examples.VERIFIABLE])[0].scores[0].reward == 1
+
+    (folder / "reward.py").write_text(shipped + "PENALTIES.append(lambda prompt, *_: 0 * prompt.extra['target'])")
+    with pytest.raises(UserError, match="name it in reward_dir"):
+        example_scorer(LiveRules(folder, prompts=[puzzle]))
