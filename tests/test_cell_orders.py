@@ -101,7 +101,9 @@ def test_one_rule_says_which_notebooks_settings_are_in_force(lab, tmp_path):
     data.begin()
     assert re.search(r"Another notebook has changed this run's settings \(prompts_file, .*beta", training.refusal(LOAD))
     shown = training.run(BEGIN)
-    assert (in_force(shown, "beta"), "prompts_file" in shown) == (("0.04", "the profile"), False)
+    assert in_force(shown, "beta") == ("0.04", "the profile")
+    assert not re.search(r"^prompts_file ", shown, re.MULTILINE)
+    assert "Prompts: generated word problems." in shown
 
     data.execute("seed = 7\ndata = [1]\nprofile = 'laptop'\nrun_dir = None")
     assert in_force(data.run(BEGIN), "seed") == ("0", "the profile")

@@ -2,10 +2,12 @@
 
 import json
 import shutil
+from subprocess import CompletedProcess
 
 import nbformat
 import pytest
 
+from support import cli
 from support.run.series import copy_series
 from tests.helpers import command, files_in, trainer_for
 
@@ -19,15 +21,28 @@ def trained(policy, tmp_path_factory):
     return trainer.run.path
 
 
-def test_evaluate_takes_all_of_a_file_and_leaves_the_run_alone(trained, tmp_path):
+@pytest.fixture
+def typed(capfd, monkeypatch, tmp_path):
+    """A command in this process, which has already imported JAX."""
+
+    def run(*arguments):
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr("sys.argv", ["show-your-work", *map(str, arguments)])
+        capfd.readouterr()
+        with pytest.raises(SystemExit) as ended:
+            cli.main()
+        return CompletedProcess(arguments, ended.value.code, *capfd.readouterr())
+
+    return run
+
+
+def test_evaluate_takes_all_of_a_file_and_leaves_the_run_alone(trained, tmp_path, typed):
     (seen,) = (trained / "prompts/train.jsonl").read_text().splitlines()[:1]
     rows = [{"Frage": f"What is {n % 6} + 1?{' Think.' * 40 * (n == 2)}", "answer": n % 6 + 1} for n in range(7)]
     rows += [{"Frage": "Name a colour."}, {"Frage": json.loads(seen)["prompt"], "answer": 1}]
     (tmp_path / "mine.jsonl").write_text("\n".join(map(json.dumps, rows)))
     before = files_in(trained)
-    done = command(
-        "evaluate", trained, "--prompts", tmp_path / "mine.jsonl", "--column", "prompt=Frage", "--samples", 6
-    )
+    done = typed("evaluate", trained, "--prompts", "mine.jsonl", "--column", "prompt=Frage", "--samples", 6)
     found = json.loads(done.stdout or done.stderr)
     counts = {name: each["n"] for name, each in found["metrics"].items()}
     assert (found["step"], counts["well_formed"], found["unscored"]) == (2, 9, {"no judge: set eval_judge": 1})
@@ -36,10 +51,10 @@ def test_evaluate_takes_all_of_a_file_and_leaves_the_run_alone(trained, tmp_path
     assert files_in(trained) == before
 
 
-def test_export_says_which_step_it_wrote(trained, tmp_path):
+def test_export_says_which_step_it_wrote(trained, tmp_path, typed):
     run = shutil.copytree(trained, tmp_path / "run")
-    assert "Exported step 2, the best of 2 on the validation prompts" in command("export", run, "--merged").stdout
-    assert "Exported step 4, the last" in command("export", run, "--step", 4).stdout
+    assert "Exported step 2, the best of 2 on the validation prompts" in typed("export", run, "--merged").stdout
+    assert "Exported step 4, the last" in typed("export", run, "--step", 4).stdout
     assert [json.loads(path.read_text())["step"] for path in run.glob("export/*/training.json")] == [4, 4]
 
 
@@ -64,9 +79,10 @@ def test_the_last_line_names_the_step_and_says_whether_training_helped(trained, 
         (["run", "--set", "eval_every=often"], "eval_every: write auto or a whole number"),
     ],
 )
-def test_a_mistake_gets_one_sentence(trained, tmp_path, arguments, message):
-    done = command(*(trained if each == "RUN" else each for each in arguments), cwd=tmp_path)
-    assert (done.returncode, message in done.stderr, done.stderr.count("\n")) == (1, True, 1), done.stderr
+def test_a_mistake_gets_one_sentence(trained, typed, arguments, message):
+    done = typed(*(trained if each == "RUN" else each for each in arguments))
+    sentence = done.returncode  # Python prints it, and exits with 1.
+    assert (message in sentence, "\n" in sentence, done.stderr) == (True, False, ""), sentence
 
 
 def test_a_killed_kernel_gets_one_sentence(tmp_path):
