@@ -1,13 +1,19 @@
-"""Copy a run to another folder, so that the copy can be resumed however early the copying is cut short."""
+"""Copy a run to another folder, so that the copy can be resumed however early the copying is cut short.
+
+On Google Drive, whatever is deleted or renamed over goes to the bin, and still counts against the quota. So a
+file is moved aside, replaced, and only then emptied and deleted. At every moment one whole version is readable.
+"""
 
 import contextlib
+import filecmp
+import os
+import shutil
 import sqlite3
 import tempfile
 from pathlib import Path
 
 from support.errors import UserError
 from support.run.manifest import read_manifest, saved_steps
-from support.run.storage import discard, listed, readable, update
 
 # Checkpoints come after the logs that they count on, and before the results, which must not take their room.
 # The manifest, which makes a folder a run, comes last.
@@ -17,6 +23,7 @@ CONTENTS = (
     *("export", "manifest.json"),
 )
 CLAIM = ".show-your-work"
+_DRAFT, _ASIDE = ".copying", ".replaced"
 
 
 def claim(folder: Path) -> None:
@@ -63,15 +70,15 @@ def copy_run(source: Path, target: Path) -> None:
     exported = Path("export/adapter/checkpoints/actor")
     for step in (target / exported).glob("*") if (source / exported).exists() else ():
         if not (source / exported / step.name).exists():
-            discard(step)
+            _discard(step)
 
 
 def _copy(source: Path, target: Path) -> None:
     """Copy what differs of a file or folder, without its permissions, since an attached Kaggle output is read-only."""
     if source.is_dir():
-        for name in listed(source):
+        for name in _listed(source):
             _copy(source / name, target / name)
-    elif (file := readable(source)) and source.suffix == ".sqlite":  # The judge may be writing to it.
+    elif (file := _readable(source)) and source.suffix == ".sqlite":  # The judge may be writing to it.
         with tempfile.TemporaryDirectory() as folder:
             snapshot = Path(folder) / source.name
             with (
@@ -79,10 +86,10 @@ def _copy(source: Path, target: Path) -> None:
                 contextlib.closing(sqlite3.connect(snapshot)) as copy,
             ):
                 live.backup(copy)
-            update(snapshot, target)
+            _update(snapshot, target)
     elif file:
         # The manifest is looked for under its own name only, and is small.
-        update(file, target, never_absent=source.name == "manifest.json")
+        _update(file, target, never_absent=source.name == "manifest.json")
 
 
 def _copy_checkpoints(source: Path, target: Path) -> None:
@@ -90,7 +97,7 @@ def _copy_checkpoints(source: Path, target: Path) -> None:
         return {path.parent.name for path in folder.glob("*/progress.json") if path.parent.name.isdecimal()}
 
     scratch = target.parent / ".unfinished"
-    discard(scratch)
+    _discard(scratch)
     try:
         for step in sorted(steps(source) - steps(target), key=int, reverse=True):
             _copy(source / step, scratch / step)
@@ -100,4 +107,56 @@ def _copy_checkpoints(source: Path, target: Path) -> None:
             scratch.mkdir(exist_ok=True)
             (target / step).rename(scratch / step)
     finally:
-        discard(scratch)
+        _discard(scratch)
+
+
+def _hidden(file: Path, suffix: str) -> Path:
+    return file.with_name(f".{file.name}{suffix}")
+
+
+def _readable(file: Path) -> Path | None:
+    """The file, or its earlier version if an `_update` was cut short between its two moves. None if neither exists."""
+    return next(filter(Path.exists, (file, _hidden(file, _ASIDE))), None)
+
+
+def _listed(folder: Path) -> set[str]:
+    """The names in a folder, as if no `_update` had been cut short."""
+    names = [path.name for path in folder.iterdir() if path.suffix != _DRAFT]
+    return {name[1:].removesuffix(_ASIDE) if name.endswith(_ASIDE) else name for name in names}
+
+
+def _discard(path: Path) -> None:
+    """Empty and delete a file, or a folder's files, as far as that can be done."""
+    with contextlib.suppress(OSError):
+        if path.is_dir() and not path.is_symlink():
+            for child in list(path.iterdir()):
+                _discard(child)
+            path.rmdir()
+            return
+        if not path.is_symlink() and path.stat().st_nlink == 1:  # Emptying a link would empty somebody's copy too.
+            with contextlib.suppress(OSError):
+                os.truncate(path, 0)
+        path.unlink()
+
+
+def _update(source: Path, target: Path, never_absent: bool = False) -> None:
+    """Give the target the source's bytes, unless it has them.
+
+    With `never_absent` it is replaced in one move, and the earlier version is left to the bin.
+    """
+    draft, aside = _hidden(target, _DRAFT), _hidden(target, _ASIDE)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    _discard(draft)
+    if target.exists():
+        _discard(aside)
+        filecmp.clear_cache()  # It would trust the files' times, which a mount may round.
+        if filecmp.cmp(source, target, shallow=False):
+            return
+    try:
+        shutil.copyfile(source, draft)
+        if target.exists() and not never_absent:
+            target.replace(aside)
+        draft.replace(target)
+        _discard(aside)
+    finally:
+        _discard(draft)

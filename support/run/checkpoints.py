@@ -64,40 +64,6 @@ class Checkpoint(NamedTuple):
 _PROGRESS = TypeAdapter(Progress)
 
 
-def to_tunix(adapters: Arrays, network: Network) -> dict:
-    """The adapters as a tree with the names that Tunix's model gives them."""
-    flat = {
-        ("layers", str(index), *name.split("/"), "value"): layer
-        for name, stack in jax.device_get(adapters).items()
-        for index, layer in enumerate(stack, network.first_adapted)
-    }
-    return traverse_util.unflatten_dict(flat)
-
-
-def _from_tunix(tree: dict, network: Network) -> Arrays:
-    flat, layers = (traverse_util.flatten_dict(tree, sep="/"), range(network.first_adapted, network.config.num_layers))
-    shapes = {f"layers/{i}/{n}/value": each.shape[1:] for n, each in network.adapter_shapes.items() for i in layers}
-    if shapes != {name: array.shape for name, array in flat.items()}:
-        raise UserError("The stored adapters do not fit: they were made with another model, lora_rank or lora_layers.")
-    stacks = {name: np.stack([flat[f"layers/{i}/{name}/value"] for i in layers]) for name in network.adapter_shapes}
-    return place(stacks, network.adapter_shapes)
-
-
-def place(arrays: Any, shapes: Any) -> Any:
-    """These arrays on the devices, sharded as `shapes` are."""
-    return jax.device_put(arrays, jax.tree.map(lambda shape: shape.sharding, shapes))
-
-
-def _optimizer_paths(optimizer: Any) -> dict[str, Any]:
-    leaves = jax.tree.leaves_with_path(optimizer)
-    return {jax.tree_util.keystr(path, simple=True, separator="_").replace("/", "_"): leaf for path, leaf in leaves}
-
-
-def _checksum(file: Path) -> int:
-    with file.open("rb") as stream:
-        return functools.reduce(lambda total, part: zlib.crc32(part, total), iter(lambda: stream.read(1 << 20), b""), 0)
-
-
 def save(run: RunFolder, network: Network, checkpoint: Checkpoint) -> None:
     """Store it, unless that step is stored already. A numbered folder is always whole."""
     state, reference, progress = checkpoint
@@ -108,7 +74,9 @@ def save(run: RunFolder, network: Network, checkpoint: Checkpoint) -> None:
     items = {
         "model_params": to_tunix(state.adapters, network),
         "adam": _optimizer_paths(jax.device_get(state.optimizer)),
-    } | ({"reference": to_tunix(reference, network)} if reference else {})
+    }
+    if reference:
+        items["reference"] = to_tunix(reference, network)
     scratch = run.checkpoints.parent / ".unfinished"
     shutil.rmtree(scratch, ignore_errors=True)
     scratch.mkdir(parents=True, exist_ok=True)
@@ -134,53 +102,11 @@ def prune(run: RunFolder) -> None:
     shutil.rmtree(scratch, ignore_errors=True)
 
 
-def read_progress(folder: Path) -> Progress:
-    try:
-        progress = _PROGRESS.validate_json((folder / "progress.json").read_bytes())
-    except (OSError, ValidationError):
-        raise Damaged(folder) from None
-    refuse_newer(folder, progress.format_version, FORMAT_VERSION)
-    return progress
-
-
-def _load(folder: Path, item: str) -> dict:
-    # A checkpoint that Tunix wrote, given as `start_from`, has no progress.
-    checksums = read_progress(folder).checksums if (folder / "progress.json").exists() else {}
-    try:
-        if all(_checksum(folder / name) == value for name, value in checksums.items() if name.startswith(f"{item}/")):
-            return ocp.load_checkpointables(folder.absolute(), {item: None})[item]
-    except MemoryError:
-        raise
-    except Exception as error:  # Orbax raises many kinds, the bare one among them.
-        raise Damaged(folder) from error
-    raise Damaged(folder)
-
-
-def adapters_in(folder: Path, network: Network, item: str = "model_params") -> Arrays:
-    """The adapters in a checkpoint's folder. Raises Damaged."""
-    return _from_tunix(_load(folder, item), network)
-
-
-def _first_whole(folders: list[Path], load: Callable[[Path], T], say: Callable[[str], None]) -> tuple[Path, T]:
-    """The first of these checkpoints that is not damaged, and what `load` makes of it."""
-    faults = []
-    for folder in folders:
-        try:
-            loaded = load(folder)
-        except Damaged as fault:
-            faults.append(str(fault))
-            continue
-        if faults:
-            say(" ".join([*faults, f"Step {folder.name} is used, from {folder.parent}."]))
-        return folder, loaded
-    raise UserError(" ".join([*faults, "Restore a copy, or choose another step or a new run folder."]))
-
-
 def restore(run: RunFolder, network: Network, shapes: State, say: Callable[[str], None]) -> Checkpoint:
     """The last checkpoint that is whole, here or in the backup, placed as `shapes` says. Damaged ones are set aside."""
 
     def load(folder: Path) -> Checkpoint:
-        progress, stored = read_progress(folder), _load(folder, "adam")
+        progress, stored = _read_progress(folder), _load(folder, "adam")
         leaves = [stored[name] for name in _optimizer_paths(shapes.optimizer)]
         optimizer = place(jax.tree.unflatten(jax.tree.structure(shapes.optimizer), leaves), shapes.optimizer)
         reference = adapters_in(folder, network, "reference") if run.settings.starts_trained else None
@@ -214,3 +140,83 @@ def load_reference(run: RunFolder, network: Network, step: int) -> Arrays | None
     if run.settings.starts_trained:
         return adapters_in(run.checkpoints / str(step), network, "reference")
     return None
+
+
+def adapters_in(folder: Path, network: Network, item: str = "model_params") -> Arrays:
+    """The adapters in a checkpoint's folder. Raises Damaged."""
+    return _from_tunix(_load(folder, item), network)
+
+
+def to_tunix(adapters: Arrays, network: Network) -> dict:
+    """The adapters as a tree with the names that Tunix's model gives them."""
+    flat = {
+        ("layers", str(index), *name.split("/"), "value"): layer
+        for name, stack in jax.device_get(adapters).items()
+        for index, layer in enumerate(stack, network.first_adapted)
+    }
+    return traverse_util.unflatten_dict(flat)
+
+
+def place(arrays: Any, shapes: Any) -> Any:
+    """These arrays on the devices, sharded as `shapes` are."""
+    return jax.device_put(arrays, jax.tree.map(lambda shape: shape.sharding, shapes))
+
+
+def _first_whole(folders: list[Path], load: Callable[[Path], T], say: Callable[[str], None]) -> tuple[Path, T]:
+    """The first of these checkpoints that is not damaged, and what `load` makes of it."""
+    faults = []
+    for folder in folders:
+        try:
+            loaded = load(folder)
+        except Damaged as fault:
+            faults.append(str(fault))
+            continue
+        if faults:
+            say(" ".join([*faults, f"Step {folder.name} is used, from {folder.parent}."]))
+        return folder, loaded
+    raise UserError(" ".join([*faults, "Restore a copy, or choose another step or a new run folder."]))
+
+
+def _from_tunix(tree: dict, network: Network) -> Arrays:
+    flat = traverse_util.flatten_dict(tree, sep="/")
+    layers = range(network.first_adapted, network.config.num_layers)
+    shapes = {f"layers/{i}/{n}/value": each.shape[1:] for n, each in network.adapter_shapes.items() for i in layers}
+    if shapes != {name: array.shape for name, array in flat.items()}:
+        raise UserError("The stored adapters do not fit: they were made with another model, lora_rank or lora_layers.")
+    stacks = {name: np.stack([flat[f"layers/{i}/{name}/value"] for i in layers]) for name in network.adapter_shapes}
+    return place(stacks, network.adapter_shapes)
+
+
+def _optimizer_paths(optimizer: Any) -> dict[str, Any]:
+    leaves = jax.tree.leaves_with_path(optimizer)
+    return {jax.tree_util.keystr(path, simple=True, separator="_").replace("/", "_"): leaf for path, leaf in leaves}
+
+
+def _checksum(file: Path) -> int:
+    total = 0
+    with file.open("rb") as stream:
+        while part := stream.read(1 << 20):
+            total = zlib.crc32(part, total)
+    return total
+
+
+def _read_progress(folder: Path) -> Progress:
+    try:
+        progress = _PROGRESS.validate_json((folder / "progress.json").read_bytes())
+    except (OSError, ValidationError):
+        raise Damaged(folder) from None
+    refuse_newer(folder, progress.format_version, FORMAT_VERSION)
+    return progress
+
+
+def _load(folder: Path, item: str) -> dict:
+    # A checkpoint that Tunix wrote, given as `start_from`, has no progress.
+    checksums = _read_progress(folder).checksums if (folder / "progress.json").exists() else {}
+    try:
+        if all(_checksum(folder / name) == value for name, value in checksums.items() if name.startswith(f"{item}/")):
+            return ocp.load_checkpointables(folder.absolute(), {item: None})[item]
+    except MemoryError:
+        raise
+    except Exception as error:  # Orbax raises many kinds, the bare one among them.
+        raise Damaged(folder) from error
+    raise Damaged(folder)

@@ -1,4 +1,4 @@
-"""Decide a run's settings, and remember who set each.
+"""Decide a run's settings, remember who set each, and find the adapters that `start_from` names.
 
 There is one rule. The settings are the profile's, changed by what the command line and each
 notebook's parameters cell set when it was last run on that folder, the latest on top. `None` sets nothing.
@@ -29,55 +29,6 @@ _KEPT_BY_A_RUN = (*FIXED_SETTINGS, *LengthSettings.model_fields)
 
 
 @dataclass(frozen=True)
-class Start:
-    folder: Path
-    """A checkpoint, or an adapter in PEFT's format."""
-    is_peft: bool
-    lora_alpha: float | None = None
-    model_fingerprint: str | None = None
-    run: RunFolder | None = None
-    """These three are None where the folder does not say."""
-
-
-def find_start(settings: Settings) -> Start:
-    """Where the first adapters lie. For a run, that is its best checkpoint. Raises UserError if they cannot serve."""
-    place = Path(settings.start_from).expanduser().absolute()
-    if (place / "adapter_config.json").is_file():
-        return _exported(place, settings)
-    if (place / "model_params").is_dir():
-        home = place.parent.parent.parent
-        run = RunFolder.read(home) if place.parent.name == "actor" and read_manifest(home) else None
-    elif any(place.rglob("manifest.json")):
-        run = RunFolder.read(find_run(place, "start_from")[0])
-        place = run.checkpoints / str(steps_for(run, "best")[0])
-    else:
-        hint = "Unzip it first." if place.suffix == ".zip" else "An adapter's folder has an adapter_config.json."
-        raise UserError(f"start_from must be a run, a checkpoint or an adapter, and {place} is none of them. {hint}")
-    if not run:
-        return Start(place, False)
-    _require_rank(settings, run.settings.lora_rank)
-    return Start(place, False, run.settings.lora_alpha, run.manifest.get("model_fingerprint"), run)
-
-
-def _exported(folder: Path, settings: Settings) -> Start:
-    try:
-        config = json.loads((folder / "adapter_config.json").read_bytes())
-        rank, alpha = config["r"], config["lora_alpha"]
-        provenance = json.loads((folder / PROVENANCE).read_bytes()) if (folder / PROVENANCE).exists() else {}
-    except (ValueError, KeyError, TypeError):
-        raise UserError(f"start_from: {folder} does not hold the config of a LoRA adapter.") from None
-    if used := [name for name in ("use_dora", "use_rslora", "rank_pattern", "alpha_pattern") if config.get(name)]:
-        raise UserError(f"start_from takes plain LoRA adapters, and {folder} has {used[0]}.")
-    _require_rank(settings, rank)
-    return Start(folder, True, alpha, provenance.get("model_fingerprint"))
-
-
-def _require_rank(settings: Settings, lora_rank: int) -> None:
-    if lora_rank != settings.lora_rank:
-        raise UserError(f"The adapters in start_from have another rank. Set lora_rank={lora_rank}.")
-
-
-@dataclass(frozen=True)
 class Choices:
     settings: Settings
     set_by: SetBy
@@ -96,8 +47,15 @@ class Choices:
         return RunFolder.open(self.settings, self.set_by)
 
 
-def _sources(set_by: SetBy) -> dict[str, str]:
-    return {name: source for source, values in set_by.items() for name in values}
+@dataclass(frozen=True)
+class Start:
+    folder: Path
+    """A checkpoint, or an adapter in PEFT's format."""
+    is_peft: bool
+    lora_alpha: float | None = None
+    model_fingerprint: str | None = None
+    run: RunFolder | None = None
+    """These three are None where the folder does not say."""
 
 
 def choose(
@@ -110,18 +68,18 @@ def choose(
     Raises UserError for a model that is not supported.
     """
     where = load_settings(profile, {name: given.get(name) for name in _FINDING_THE_RUN})
-    others: SetBy = {}
     run = RunFolder.read(place) if (place := origin(where)) else None
-    run = run if run and run.settings.profile == profile else None
-    # The folder's own record comes on top, if it has been opened and is about to go on from another.
-    for manifest in (run and run.manifest, read_manifest(where.folder)):
-        others |= manifest["set_by"] if manifest and manifest["settings"].get("profile") == profile else {}
+    if run and run.settings.profile != profile:
+        run = None
+
+    others = _recorded_set_by(run, where.folder, profile)
     set_last = {name for name, by in _sources(others).items() if by == source}
     before, sized, suited = (others.pop(each, {}) for each in (source, SIZED, SUITED))
     if adds:
         given = {name: value for name, value in before.items() if name in set_last} | dict(given)
     elif source == COMMAND_LINE:
         others = {}
+
     values = {name: value for each in others.values() for name, value in each.items()}
     if run and run.saved_steps and "local" in (run.settings.judge, run.settings.eval_judge):
         # A run keeps its local judge if its profile has since stopped naming one.
@@ -132,11 +90,13 @@ def choose(
     handed = [name for name, by in _sources(others).items() if by == COMMAND_LINE and values[name] == asked[name]]
     set_by = others | {source: {name: asked[name] for name in own if name in asked.keys() - {"run_dir", *handed}}}
 
-    chosen, kept = values | own, {}
+    chosen = values | own
+    kept = {}
     named = dict.fromkeys(named_in_file(profile)) | chosen
     if run and run.saved_steps:
         # Setting a value, or no longer setting it, asks for a change. The folder refuses one to a fixed setting.
-        stored, spoken_for = run.settings.model_dump(mode="json"), named | before | sized | suited
+        stored = run.settings.model_dump(mode="json")
+        spoken_for = named | before | sized | suited
         kept = {name: stored[name] for name in _KEPT_BY_A_RUN if name not in spoken_for and stored[name] != asked[name]}
         sized, suited = ({name: each[name] for name in each if name not in named} for each in (sized, suited))
         fixed = {name: value for name, value in suited.items() if name in FIXED_SETTINGS}
@@ -167,6 +127,40 @@ def stored_with(folder: Path, overrides: Mapping[str, Any]) -> RunFolder:
     return RunFolder(run.path, checked(dict(run.settings), overrides))
 
 
+def find_start(settings: Settings) -> Start:
+    """Where the first adapters lie. For a run, that is its best checkpoint. Raises UserError if they cannot serve."""
+    place = Path(settings.start_from).expanduser().absolute()
+    if (place / "adapter_config.json").is_file():
+        return _exported(place, settings)
+    if (place / "model_params").is_dir():
+        home = place.parent.parent.parent
+        run = RunFolder.read(home) if place.parent.name == "actor" and read_manifest(home) else None
+    elif any(place.rglob("manifest.json")):
+        run = RunFolder.read(find_run(place, "start_from")[0])
+        place = run.checkpoints / str(steps_for(run, "best")[0])
+    else:
+        hint = "Unzip it first." if place.suffix == ".zip" else "An adapter's folder has an adapter_config.json."
+        raise UserError(f"start_from must be a run, a checkpoint or an adapter, and {place} is none of them. {hint}")
+    if not run:
+        return Start(place, False)
+    _require_rank(settings, run.settings.lora_rank)
+    return Start(place, False, run.settings.lora_alpha, run.manifest.get("model_fingerprint"), run)
+
+
+def _recorded_set_by(run: RunFolder | None, folder: Path, profile: str) -> SetBy:
+    """Who has set what under this profile, by the stored run and by the folder that is to hold it."""
+    set_by: SetBy = {}
+    # The folder's own record comes on top, if it has been opened and is about to go on from another.
+    for manifest in (run and run.manifest, read_manifest(folder)):
+        if manifest and manifest["settings"].get("profile") == profile:
+            set_by |= manifest["set_by"]
+    return set_by
+
+
+def _sources(set_by: SetBy) -> dict[str, str]:
+    return {name: source for source, values in set_by.items() for name in values}
+
+
 def _sized(settings: Settings, named: Mapping[str, Any]) -> dict[str, Any]:
     count = min(settings.prompt_count + settings.heldout_count, mix.GENERATED_SAMPLE)
     prompts = [prompt for _, prompt in own_prompts(settings.prompts_file, settings.prompt_columns, count).rows]
@@ -174,3 +168,21 @@ def _sized(settings: Settings, named: Mapping[str, Any]) -> dict[str, Any]:
     return mix.sized_limits(
         settings, named, prompts, lambda each: len(chat.ask(each)), lambda text: len(chat.encode(text))
     )
+
+
+def _exported(folder: Path, settings: Settings) -> Start:
+    try:
+        config = json.loads((folder / "adapter_config.json").read_bytes())
+        rank, alpha = config["r"], config["lora_alpha"]
+        provenance = json.loads((folder / PROVENANCE).read_bytes()) if (folder / PROVENANCE).exists() else {}
+    except (ValueError, KeyError, TypeError):
+        raise UserError(f"start_from: {folder} does not hold the config of a LoRA adapter.") from None
+    if used := [name for name in ("use_dora", "use_rslora", "rank_pattern", "alpha_pattern") if config.get(name)]:
+        raise UserError(f"start_from takes plain LoRA adapters, and {folder} has {used[0]}.")
+    _require_rank(settings, rank)
+    return Start(folder, True, alpha, provenance.get("model_fingerprint"))
+
+
+def _require_rank(settings: Settings, lora_rank: int) -> None:
+    if lora_rank != settings.lora_rank:
+        raise UserError(f"The adapters in start_from have another rank. Set lora_rank={lora_rank}.")

@@ -27,7 +27,7 @@ def check_devices(settings: Settings) -> None:
 def check_for_series(settings: Settings, notebooks: Collection[int]) -> None:
     """Check the devices if one of these notebooks needs them. The notebooks then make no check of their own."""
     os.environ[_IN_SERIES] = "1"
-    # Notebook 01 may sample a trial batch too, but that comes before any paid call.
+    # Notebook 01 may sample a batch too, but that comes before any paid call.
     if _ON_DEVICES & set(notebooks) or (_JUDGING in notebooks and "local" in (settings.judge, settings.eval_judge)):
         check_devices(settings)
 

@@ -1,6 +1,7 @@
 """A run's folder: its settings, its logs and its lock. docs/formats.md has the format."""
 
 import contextlib
+import functools
 import importlib.metadata
 import itertools
 import json
@@ -60,14 +61,20 @@ class RunFolder:
     def _open(self, set_by: SetBy | None) -> None:
         if (source := origin(self.settings)) != self.path:
             self._create(source)
-        manifest, now = self.manifest, self.settings.model_dump(mode="json")
+        manifest = self.manifest
         if self.has_started:
             self._refuse_changes(self.path)
-        # What has trained the run stays on record until `note_training` says that something else has.
-        trained = self._differing(self.path, RECIPE_SETTINGS) if any(self.saved_steps) else {}
-        recorded = {"settings": now | trained, "not_yet_trained_with": {name: now[name] for name in trained}}
-        packages = {"packages": _packages()} if not any(self.saved_steps) else {}
-        write_manifest(self.path, manifest | recorded | packages | {"set_by": set_by or manifest["set_by"]})
+        if any(self.saved_steps):
+            # What has trained the run stays on record until `note_training` says that something else has.
+            trained_with = self._differing(self.path, RECIPE_SETTINGS)
+        else:
+            trained_with = {}
+            manifest["packages"] = _packages()
+        now = self.settings.model_dump(mode="json")
+        manifest["settings"] = now | trained_with
+        manifest["not_yet_trained_with"] = {name: now[name] for name in trained_with}
+        manifest["set_by"] = set_by or manifest["set_by"]
+        write_manifest(self.path, manifest)
 
     def _differing(self, folder: Path, names: Iterable[str]) -> dict[str, Any]:
         """The values that a stored run has for these settings, where they are not ours."""
@@ -182,15 +189,19 @@ class RunFolder:
         """Move the checkpoints that this one replaces, and a copy of the logs, to the folder that is returned."""
         name = next(str(n) for n in itertools.count(1) if not (self.path / "damaged" / str(n)).exists())
         for folder in self.copies:
-            later = [
-                folder / "checkpoints/actor" / str(step) for step in saved_steps(folder) if step >= int(whole.name)
-            ]
-            if later := [each for each in later if each != whole and (each.name != whole.name or folder == self.path)]:
-                (aside := folder / "damaged" / name).mkdir(parents=True, exist_ok=True)
-                for log in filter(Path.exists, (folder / each for each in (*LOGS, "validation.jsonl"))):
-                    shutil.copyfile(log, aside / log.name)
-                for each in later:
-                    shutil.move(each, aside)
+            # The backup keeps its own copy of that step, and loses only later ones.
+            first = int(whole.name) if folder == self.path else int(whole.name) + 1
+            later = [folder / "checkpoints/actor" / str(step) for step in saved_steps(folder) if step >= first]
+            replaced = [each for each in later if each != whole]
+            if not replaced:
+                continue
+            aside = folder / "damaged" / name
+            aside.mkdir(parents=True, exist_ok=True)
+            for log in (*LOGS, "validation.jsonl"):
+                if (folder / log).exists():
+                    shutil.copyfile(folder / log, aside / log)
+            for checkpoint in replaced:
+                shutil.move(checkpoint, aside)
         return self.path / "damaged" / name
 
     def prompts(self, split: str) -> list[Prompt]:
@@ -202,8 +213,9 @@ class RunFolder:
 
     def record(self, groups: Iterable[LoggedGroup], metrics: dict[str, Any]) -> dict[str, int]:
         """Append a step to the logs, and return their sizes in bytes."""
+        added = {"rollouts.jsonl": [each.model_dump_json() for each in groups], "metrics.jsonl": [json.dumps(metrics)]}
         sizes = {}
-        for log, lines in zip(LOGS, ([each.model_dump_json() for each in groups], [json.dumps(metrics)]), strict=True):
+        for log, lines in added.items():
             with (self.path / log).open("ab") as file:
                 file.writelines(line.encode() + b"\n" for line in lines)
                 sizes[log] = file.tell()
@@ -230,22 +242,11 @@ class RunFolder:
         return [json.loads(line) for line in self._lines("metrics.jsonl")]
 
     def looks(self) -> list[Look]:
-        """Each look at the validation prompts, in order."""
+        """Each validation, in order."""
         return [Look.model_validate_json(line) for line in self._lines("validation.jsonl")]
 
     def write_looks(self, looks: Iterable[Look]) -> None:
         write_whole(self.path / "validation.jsonl", "".join(look.model_dump_json() + "\n" for look in looks))
-
-
-def _unwritable(folder: Path, error: OSError) -> UserError:
-    return UserError(
-        f"The run folder {folder} cannot be written ({error.strerror}). "
-        "To go on from a read-only run, name it in continue_from and choose a new folder."
-    )
-
-
-def _packages() -> dict[str, str]:
-    return {name: importlib.metadata.version(name) for name in _PACKAGES}
 
 
 @contextlib.contextmanager
@@ -265,20 +266,8 @@ def exclusively(folder: Path, purpose: str) -> Iterator[None]:
         lock.release()
 
 
-def _ranked(run: RunFolder) -> list[Look]:
-    """The looks at checkpoints that are kept, from the best down. Of equals, the later is better."""
-    kept = set(run.saved_steps)
-    return sorted((look for look in run.looks() if look.step in kept), key=lambda look: (-look.gain, -look.step))
-
-
 def best_look(run: RunFolder) -> Look | None:
     return next(iter(_ranked(run)), None)
-
-
-def _best_step(run: RunFolder) -> int:
-    """That of the best look. If no later look did worse, the last checkpoint, looked at or not."""
-    best = best_look(run)
-    return best.step if best and best != run.looks()[-1] else run.saved_steps[-1]
 
 
 def steps_for(run: RunFolder, wanted: int | str) -> list[int]:
@@ -306,3 +295,27 @@ def standing(run: RunFolder, step: int) -> str:
         rank = f"the best of {count} on the validation prompts"
         return f"the last, and {rank}" if step == last else f"{rank} (training went on to step {last})"
     return "the last" if step == last else f"of the {last} that were trained"
+
+
+def _ranked(run: RunFolder) -> list[Look]:
+    """The validations of checkpoints that are kept, from the best down. Of equals, the later is better."""
+    kept = set(run.saved_steps)
+    return sorted((look for look in run.looks() if look.step in kept), key=lambda look: (-look.gain, -look.step))
+
+
+def _best_step(run: RunFolder) -> int:
+    """That of the best validation. If no later one did worse, the last checkpoint, validated or not."""
+    best = best_look(run)
+    return best.step if best and best != run.looks()[-1] else run.saved_steps[-1]
+
+
+def _unwritable(folder: Path, error: OSError) -> UserError:
+    return UserError(
+        f"The run folder {folder} cannot be written ({error.strerror}). "
+        "To go on from a read-only run, name it in continue_from and choose a new folder."
+    )
+
+
+@functools.cache
+def _packages() -> dict[str, str]:
+    return {name: importlib.metadata.version(name) for name in _PACKAGES}

@@ -17,12 +17,6 @@ from support.settings import Settings
 Track = Callable[[dict[str, Any] | Look], None]
 
 
-def _figures(logged: dict[str, Any] | Look) -> tuple[int, dict[str, float]]:
-    part, row = ("validation", logged.model_dump()) if isinstance(logged, Look) else ("train", logged)
-    numbers = {name: value for name, value in row.items() if isinstance(value, int | float) and name != "step"}
-    return row["step"], {f"{part}/{name}": value for name, value in numbers.items()}
-
-
 def check_trackers(settings: Settings) -> None:
     """Raise UserError if Weights & Biases is asked for and not installed."""
     if settings.wandb_project and not importlib.util.find_spec("wandb"):
@@ -31,15 +25,15 @@ def check_trackers(settings: Settings) -> None:
 
 @contextlib.contextmanager
 def tracking(run: RunFolder, say: Callable[[str], None]) -> Iterator[Track]:
-    """A function that tracks a line of metrics.jsonl or a look. `tensorboard/` is first written anew from the logs."""
+    """A function that tracks a step or a validation. `tensorboard/` is first written anew from the logs."""
     shutil.rmtree(run.path / "tensorboard", ignore_errors=True)  # It may hold steps that a kill has undone.
     with SummaryWriter(str(run.path / "tensorboard"), flush_secs=20) as board, _wandb(run, say) as send:
 
         def draw(logged: dict[str, Any] | Look) -> tuple[int, dict[str, float]]:
-            step, figures = _figures(logged)
-            for name, value in figures.items():
+            step, scalars = _scalars(logged)
+            for name, value in scalars.items():
                 board.add_scalar(name, value, step)
-            return step, figures
+            return step, scalars
 
         for row in run.metrics():
             draw(row)
@@ -48,9 +42,15 @@ def tracking(run: RunFolder, say: Callable[[str], None]) -> Iterator[Track]:
         yield lambda logged: send(*draw(logged))
 
 
+def _scalars(logged: dict[str, Any] | Look) -> tuple[int, dict[str, float]]:
+    part, row = ("validation", logged.model_dump()) if isinstance(logged, Look) else ("train", logged)
+    numbers = {name: value for name, value in row.items() if isinstance(value, int | float) and name != "step"}
+    return row["step"], {f"{part}/{name}": value for name, value in numbers.items()}
+
+
 @contextlib.contextmanager
 def _wandb(run: RunFolder, say: Callable[[str], None]) -> Iterator[Callable[[int, dict[str, float]], None]]:
-    """A function that sends a step's figures. Only they and the settings are sent: no text, code or machine's name."""
+    """A function that sends a step's scalars. Only they and the settings are sent: no text, code or machine's name."""
     if not run.settings.wandb_project:
         yield lambda *_: None
         return
@@ -78,11 +78,11 @@ def _wandb(run: RunFolder, say: Callable[[str], None]) -> Iterator[Callable[[int
     remote.define_metric("*", step_metric="step")  # Its own counter cannot go back, as a resumed run may.
     working = True
 
-    def send(step: int, figures: dict[str, float]) -> None:
+    def send(step: int, scalars: dict[str, float]) -> None:
         nonlocal working
         try:
             if working:
-                remote.log(figures | {"step": step})
+                remote.log(scalars | {"step": step})
         except Exception as error:
             working = False
             say(f"Weights & Biases failed ({type(error).__name__}), so training goes on without it.")
