@@ -1,1 +1,1 @@
-"""The training loop, its stream of scored batches, its learner, its schedule and the warm start."""
+"""Training. A step reads in `loop`, `learner` and `support.grpo`; `session` and the rest surround the steps."""

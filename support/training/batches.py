@@ -1,72 +1,29 @@
-"""Sample each step's batch, stream it through the scorer, and summarise it. Overlap and outages live here.
-
-With a slow scorer, the next batch is sampled while this one is scored, so a batch is at most one
-update old. The loss's importance weight corrects for that.
-"""
+"""A step's batch: its prompts and shape, waiting for its scores, and the metrics and warnings read from it."""
 
 import functools
-import statistics
-from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from support.errors import StopRun
 from support.facts.layout import layout_of
 from support.grpo import Batch
 from support.model.loading import Policy
-from support.model.network import Arrays
-from support.model.sampling import Plan, sample
+from support.model.sampling import Plan
 from support.records import Group, LoggedGroup, Prompt, Result, Rollout, Score, Tiers
 from support.reward.scoring import Scorer
-from support.run.checkpoints import Progress
 from support.run.clock import Clock, wait_out
 from support.settings import Settings
 
-RECENT_STEPS = 5
-DROP_WINDOW_GROUPS = 64
-MAX_DROPPED_SHARE = 0.5
+SAME_SCORE = 0.05
+"""Judge scores closer than this are the same. A local judge's are not whole numbers."""
+TIES_WINDOW_GROUPS = 32
+TIES_FEWEST_GROUPS = 4
+TIES_SHARE = 0.9
 
-SAME_MARKS = 0.05
-"""Mean marks closer than this are the same. A local judge's marks are not whole numbers."""
-TIES_WINDOW_GROUPS, TIES_FEWEST_GROUPS, TIES_SHARE = 32, 4, 0.9
-
-
-@functools.lru_cache(maxsize=2)
-def _order(count: int, seed: int, epoch: int) -> np.ndarray:
-    return np.random.default_rng([seed, epoch]).permutation(count)
-
-
-def prompts_at(prompts: list[Prompt], step: int, size: int, seed: int) -> list[Prompt]:
-    """A step's prompts, from a new shuffle each epoch. The step alone fixes them, so resuming needs no more."""
-    places = (divmod(place, len(prompts)) for place in range(step * size, (step + 1) * size))
-    return [prompts[_order(len(prompts), seed, epoch)[index]] for epoch, index in places]
-
-
-def training_plan(policy: Policy, settings: Settings) -> Plan:
-    chat = policy.chat
-    return Plan(
-        settings.generations, settings.max_prompt_tokens, settings.max_new_tokens, chat.stop_tokens, chat.prefix
-    )
-
-
-def roll_out(policy: Policy, adapters: Arrays, prompts: list[Prompt], step: int, settings: Settings) -> list[Rollout]:
-    """A step's rollouts. The random key comes from the seed and the step; Tunix would use one key for all."""
-    batch = prompts_at(prompts, step, settings.prompts_per_step, settings.seed)
-    tokens = [policy.chat.ask(prompt) for prompt in batch]
-    groups = sample(
-        policy, adapters, tokens, training_plan(policy, settings), settings.temperature, (settings.seed, step)
-    )
-    rollouts = []
-    for prompt, prompt_tokens, samples in zip(batch, tokens, groups, strict=True):
-        distinct = {tuple(each.tokens): each for each in samples}
-        read = {tokens: policy.chat.read(each) for tokens, each in distinct.items()}
-        completions, spans = zip(*(read[tuple(each.tokens)] for each in samples), strict=True)
-        rollouts.append(Rollout(Group.of(prompt, list(completions)), prompt_tokens, samples, list(spans)))
-    return rollouts
+Metrics = dict[str, Any]
+"""A line of metrics.jsonl, or a part of one."""
 
 
 @dataclass(frozen=True)
@@ -91,20 +48,37 @@ class StreamedBatch(Batch):
     def seconds(self, now: float) -> dict[str, float]:
         """How long the step and each of its phases took, if its update has just ended. An outage is apart."""
         began, sampled, scored = self.times
-        began, sampled = began + self.outage_seconds, sampled + self.outage_seconds
-        phases = {"sample_seconds": sampled - began, "wait_seconds": scored - sampled, "update_seconds": now - scored}
-        return (
-            phases | {"seconds": now - began} | ({"outage_seconds": self.outage_seconds} if self.outage_seconds else {})
-        )
+        seconds = {
+            "sample_seconds": sampled - began,
+            "wait_seconds": scored - sampled - self.outage_seconds,
+            "update_seconds": now - scored,
+            "seconds": now - began - self.outage_seconds,
+        }
+        if self.outage_seconds:
+            seconds["outage_seconds"] = self.outage_seconds
+        return seconds
 
 
-def scored_only(rollouts: Sequence[Rollout], results: Sequence[Result], settings: Settings) -> Batch:
-    """The groups that were scored. A dropped one is left out whole; Tunix would score it 0, and learn from that."""
-    kept = [index for index, result in enumerate(results) if not result.dropped]
-    return Batch([rollouts[index] for index in kept], [results[index].scores for index in kept], settings)
+def prompts_at(prompts: list[Prompt], step: int, size: int, seed: int) -> list[Prompt]:
+    """A step's prompts, from a new shuffle each epoch. The step alone fixes them, so resuming needs no more."""
+    places = (divmod(place, len(prompts)) for place in range(step * size, (step + 1) * size))
+    return [prompts[_order(len(prompts), seed, epoch)[index]] for epoch, index in places]
 
 
-def _outage_in(results: Sequence[Result]) -> str | None:
+@functools.lru_cache(maxsize=2)
+def _order(count: int, seed: int, epoch: int) -> np.ndarray:
+    return np.random.default_rng([seed, epoch]).permutation(count)
+
+
+def training_plan(policy: Policy, settings: Settings) -> Plan:
+    chat = policy.chat
+    return Plan(
+        settings.generations, settings.max_prompt_tokens, settings.max_new_tokens, chat.stop_tokens, chat.prefix
+    )
+
+
+def outage_in(results: Sequence[Result]) -> str | None:
+    """Why groups were dropped, if that was an outage."""
     return next((result.dropped for result in results if result.outage), None)
 
 
@@ -112,70 +86,11 @@ def through_outage(
     results: list[Result], groups: Sequence[Group], scorer: Scorer, clock: Clock, say: Callable[[str], None]
 ) -> tuple[list[Result], float]:
     """These results or, if an outage dropped any, the groups' once it or the time is over; and the seconds waited."""
-    if not _outage_in(results):
+    if not outage_in(results):
         return results, 0
     began = clock.now()
-    return wait_out(results, _outage_in, functools.partial(scorer.score, groups), clock, say), clock.now() - began
-
-
-def scored_batches(
-    sample: Callable[[int], list[Rollout]],
-    scorer: Scorer,
-    start: Progress,
-    total_steps: Callable[[], int],
-    settings: Settings,
-    clock: Clock,
-    say: Callable[[str], None] = print,
-) -> Iterator[StreamedBatch]:
-    """One batch for each step after `start`, until the last step or until another would pass the clock's deadline.
-
-    `sample` gives a 0-based step's rollouts under the current policy. In an outage the same batch is
-    scored again until it can be, and `say` is told. Raises StopRun if too many groups are dropped.
-    """
-    durations, drops = deque[float](maxlen=RECENT_STEPS), deque[str | None](maxlen=DROP_WINDOW_GROUPS)
-    # A thread for each pending batch, so that one slow verdict does not hold up the next batch's.
-    background = ThreadPoolExecutor(1 + settings.overlaps)
-
-    def submit(rollouts: list[Rollout]) -> tuple[list[Rollout], Future[list[Result]]]:
-        return rollouts, background.submit(scorer.score, [rollout.group for rollout in rollouts])
-
-    pending, step = deque(map(submit, start.pending)), start.step
-    try:
-        while step < total_steps() and clock.left() > statistics.median(durations or [0]):
-            began = clock.now()
-            while len(pending) <= settings.overlaps and step + len(pending) < total_steps():
-                pending.append(submit(sample(step + len(pending))))
-            sampled, (rollouts, scoring) = clock.now(), pending.popleft()
-            groups, step = [rollout.group for rollout in rollouts], step + 1
-            results, waited = through_outage(scoring.result(), groups, scorer, clock, say)
-            if clock.left() <= 0 or _outage_in(results):
-                break
-            if waited:  # The next batch will have met it too.
-                pending = deque(submit(later) for later, _ in pending)
-            yield StreamedBatch(
-                **vars(scored_only(rollouts, results, settings)),
-                step=step,
-                sampled=rollouts,
-                results=results,
-                ahead=[later for later, _ in pending],
-                times=(began, sampled, clock.now()),
-                outage_seconds=waited,
-            )
-            durations.append(clock.now() - began - waited)
-            drops.extend(result.dropped for result in results)
-            _check_drops(drops, min(DROP_WINDOW_GROUPS, total_steps() * settings.prompts_per_step))
-        background.shutdown()
-    finally:
-        background.shutdown(wait=False, cancel_futures=True)  # An interrupt does not wait for the judge.
-
-
-def _check_drops(drops: Sequence[str | None], window: int) -> None:
-    reasons = list(filter(None, drops))
-    if len(reasons) > MAX_DROPPED_SHARE * window:
-        raise StopRun(
-            f"{len(reasons)} of the last {len(drops)} groups could not be scored ({reasons[-1]}): "
-            "put that right and run the same command to go on."
-        )
+    results = wait_out(results, outage_in, lambda: scorer.score(groups), clock, say)
+    return results, clock.now() - began
 
 
 def summarise(batch: StreamedBatch, advantages: np.ndarray) -> dict[str, float]:
@@ -190,13 +105,14 @@ def summarise(batch: StreamedBatch, advantages: np.ndarray) -> dict[str, float]:
     ]
     # A completion's last token always has the advantage of its outcome.
     changed = [np.abs(row[:n] - row[n - 1]) > 1e-6 for row, n in zip(advantages, lengths, strict=True)]
+    ties = [tie for tie in map(_judge_ties, batch.rollouts, batch.scores) if tie is not None]
     series: dict[str, Sequence] = {
         "reward": [score.reward for score in scores],
         **{f"{tier}_tier": [getattr(score.tiers, tier) for score in scores] for tier in Tiers.model_fields},
-        **{
-            name: [getattr(each, name) for each in facts]
-            for name in ("well_formed", "truncated", "loop", "reasoning_words")
-        },
+        "well_formed": [each.well_formed for each in facts],
+        "truncated": [each.truncated for each in facts],
+        "loop": [each.loop for each in facts],
+        "reasoning_words": [each.reasoning_words for each in facts],
         "no_work": [each.work in ("empty", "copied") for each in facts],
         "attempted": [bool(each.attempted and each.answered) for each in facts if each.attempted is not None],
         "reasoning_steps": [len(layout_of(each).steps) for each in finished],
@@ -207,20 +123,48 @@ def summarise(batch: StreamedBatch, advantages: np.ndarray) -> dict[str, float]:
         "entropy": [each.entropy for rollout in batch.sampled for each in rollout.samples if each.entropy is not None],
         "distinct": [len(set(rollout.group.completions)) / len(rollout.samples) for rollout in batch.sampled],
         "credit_changed": np.concatenate([[], *changed]).tolist(),
+        "judge_ties": ties,
     }
-    judged = [ties for ties in map(_judge_ties, batch.rollouts, batch.scores) if ties is not None]
-    series["judge_ties"] = judged
-    means = {name: float(np.mean(values)) for name, values in series.items() if values}
-    counts = {"groups": len(batch.sampled), "dropped": len(batch.sampled) - len(batch.rollouts)}
-    return means | counts | ({"judged_groups": len(judged)} if judged else {})
+    metrics = {name: float(np.mean(values)) for name, values in series.items() if values}
+    metrics["groups"] = len(batch.sampled)
+    metrics["dropped"] = len(batch.sampled) - len(batch.rollouts)
+    if ties:
+        metrics["judged_groups"] = len(ties)
+    return metrics
 
 
 def _judge_ties(rollout: Rollout, scores: Sequence[Score]) -> bool | None:
-    """Whether the judge gave all of a group the same marks. None unless it had different completions to tell apart."""
-    marks = [score.judge_score for score in scores if score.judge_score is not None]
-    if not marks or len(set(rollout.group.completions)) < 2:
+    """Whether the judge gave all of a group the same score. None unless it had different completions to tell apart."""
+    judged = [score.judge_score for score in scores if score.judge_score is not None]
+    if not judged or len(set(rollout.group.completions)) < 2:
         return None
-    return max(marks) - min(marks) < SAME_MARKS
+    return max(judged) - min(judged) < SAME_SCORE
+
+
+def warnings_from(shares: Mapping[str, float], settings: Settings) -> list[str]:
+    """What a first batch with these means says is wrong, each with the settings to change."""
+    warnings = []
+    if shares.get("truncated", 0) > 0.5:
+        warnings.append(
+            f"{shares['truncated']:.0%} of the first samples were cut off at {settings.max_new_tokens} tokens, so the "
+            "model would mostly learn to write less. Raise max_new_tokens."
+        )
+    if shares.get("unsure", 0) > 0.5:
+        warnings.append(
+            f"{shares['unsure']:.0%} of the first answers could not be checked, and earn nothing, like wrong ones. "
+            "If some are right, set a judge, add aliases, or mend or add a `check` in reward.py."
+        )
+    if shares.get("no_signal") == 1:
+        warnings.append(
+            "No group of the first batch gave any signal, so it teaches nothing. Use prompts that the model sometimes "
+            "gets right, raise generations or temperature, or set warm_start_steps. A loss_fn must use `logprobs`."
+        )
+    elif shares.get("correct") == 0:
+        warnings.append(
+            "No answer of the first batch was right. GRPO only strengthens what the model sometimes does, so it may "
+            "learn the format alone. Use easier prompts or a larger model, or set warm_start_steps."
+        )
+    return warnings
 
 
 def tied_judge(metrics: Sequence[Mapping[str, Any]]) -> str | None:

@@ -25,6 +25,117 @@ LEAST_PASS_TOKENS = 768
 """A device's rows hold at least this much together, so that short groups share one and its prefix."""
 
 
+class Learner:
+    """Holds the compiled update. The state is passed in and returned, so a failed update changes nothing."""
+
+    def __init__(self, policy: Policy, settings: Settings) -> None:
+        self.policy, self.settings = policy, settings
+        self.widths = row_widths(settings)
+        self._optimizer = make_optimizer(settings)
+        self.shapes = state_shapes(policy.network, self._optimizer)
+        where = jax.tree.map(lambda shape: shape.sharding, self.shapes)
+        self.start = jax.jit(lambda adapters: State(adapters, self._optimizer.init(adapters)), out_shardings=where)
+        self._zeros = jax.jit(optax.tree.zeros_like, out_shardings=where.adapters)
+        self._add = jax.jit(optax.tree.add, out_shardings=where.adapters, donate_argnums=0)
+        self._apply = jax.jit(self._step, out_shardings=(where, None))
+
+    def logprobs(self, adapters: Arrays | None, rollout: Rollout) -> jax.Array:
+        """[completions, max_new_tokens] for one group, 0 for padding. Differentiable. None is the base model."""
+        ((logprobs, places),) = self._passes([rollout], [0])
+        return jnp.where(places != PADDING, logprobs(adapters).ravel()[places], 0)
+
+    def update(
+        self,
+        state: State,
+        rollouts: Sequence[Rollout],
+        advantages: np.ndarray,
+        loss_fn: grpo.LossFn,
+        learning_rate: float,
+        reference: Arrays | None = None,
+    ) -> tuple[State, dict[str, float]]:
+        """The state after one step of AdamW, and metrics to log.
+
+        It is the very same state if no group has signal, or if the gradient is not finite: then `non_finite` is 1.
+        """
+        gradient, metrics = self.gradient(state.adapters, rollouts, advantages, loss_fn, reference)
+        if gradient is None:
+            return state, metrics
+        after, norm = self._apply(state, gradient, float(learning_rate))
+        metrics = {name: value for name, value in metrics.items() if math.isfinite(value)}  # JSON has no NaN.
+        if not math.isfinite(norm):
+            return state, metrics | {"non_finite": 1}
+        return after, metrics | {"grad_norm": float(norm), "learning_rate": learning_rate}
+
+    def gradient(
+        self,
+        adapters: Arrays,
+        rollouts: Sequence[Rollout],
+        advantages: np.ndarray,
+        loss_fn: grpo.LossFn = grpo.grpo_loss,
+        reference: Arrays | None = None,
+    ) -> tuple[Arrays | None, dict[str, float]]:
+        """The loss's gradient, or None if no group has signal, and metrics to log.
+
+        `advantages` is [all completions, max_new_tokens]. `reference` holds the KL reference's adapters.
+
+        The model takes a few groups a pass, but the loss always sees the whole step, so it may average
+        as it likes: groups not yet run stand in with the sampler's log-probabilities. A group has no
+        signal if the loss is flat in those. It is never run, not even for the KL term.
+        """
+        tokens = grpo.tokens_of(rollouts, advantages, self.settings)
+        logprobs = tokens.sampled_logprobs.copy()
+        token_gradients, metrics = _differentiate(loss_fn, logprobs, tokens, self.settings)
+        with_signal = [index for index, rows in enumerate(_rows_by_group(rollouts)) if token_gradients[rows].any()]
+        no_signal = {"no_signal": 1 - len(with_signal) / len(rollouts)}
+        if not with_signal:
+            return None, no_signal
+
+        total = self._zeros(adapters)
+        computed = np.zeros(tokens.mask.shape, bool)
+        for model, places in self._passes(rollouts, with_signal):
+            here = places != PADDING
+            computed |= here
+            if self.settings.beta:
+                tokens.reference_logprobs[here] = np.asarray(model(reference)).ravel()[places[here]]
+            packed, backward = jax.vjp(model, adapters)
+            logprobs[here] = np.asarray(packed).ravel()[places[here]]
+            token_gradients, metrics = _differentiate(loss_fn, logprobs, tokens, self.settings)
+            # Completions that begin alike share places, so their gradients add up.
+            upstream = np.bincount(places[here], token_gradients[here], packed.size).astype(np.float32)
+            (gradient,) = backward(jax.device_put(upstream.reshape(packed.shape), packed.sharding))
+            total = jax.block_until_ready(self._add(total, gradient))
+            del backward, gradient  # So that only one pass's activations are ever held.
+
+        metrics["logprob_gap"] = np.abs(logprobs - tokens.sampled_logprobs)
+        if self.settings.beta:
+            metrics["kl"] = np.asarray(grpo.kl_divergence(logprobs, tokens.reference_logprobs))
+        means = {}
+        for name, values in metrics.items():
+            is_per_token = values.shape == computed.shape
+            means[name] = float((values[computed] if is_per_token else values).mean())
+        return total, means | no_signal
+
+    def _step(self, state: State, gradient: Arrays, learning_rate: float) -> tuple[State, jax.Array]:
+        direction, optimizer = self._optimizer.update(gradient, state.optimizer, state.adapters)
+        adapters = optax.tree.add_scale(state.adapters, -learning_rate, direction)
+        return State(adapters, optimizer), optax.tree.norm(gradient)
+
+    def _passes(
+        self, rollouts: Sequence[Rollout], chosen: Sequence[int]
+    ) -> Iterator[tuple[Callable[[Arrays | None], jax.Array], np.ndarray]]:
+        """For each pass over the chosen groups, its `packed_logprobs` and each of the step's tokens' place in them."""
+        network, settings = self.policy.network, self.settings
+        rows_of = _rows_by_group(rollouts)
+        trees = [PrefixTree(rollouts[i].prompt_tokens, [each.tokens for each in rollouts[i].samples]) for i in chosen]
+        for packed in pack(trees, self.widths, settings.rows_per_batch):
+            places = np.full((rows_of[-1].stop, settings.max_new_tokens), PADDING)
+            for tree, completions in packed.places.items():
+                for row, own in zip(places[rows_of[chosen[tree]]], completions, strict=True):
+                    row[: len(own)] = own
+            rows = jax.device_put(packed.rows, by_rows(network.mesh))
+            yield packed_logprobs(network, self.policy.weights, rows, settings), places
+
+
 def row_widths(settings: Settings) -> list[int]:
     """The widths that an update's packed rows may have."""
     return widths_up_to(max(settings.row_tokens, LEAST_PASS_TOKENS // settings.rows_per_device), ROW_WIDTHS)
@@ -34,7 +145,8 @@ def packed_logprobs(
     network: Network, weights: Weights, rows: Rows, settings: Settings
 ) -> Callable[[Arrays | None], jax.Array]:
     """A function from adapters to the log-probabilities of these rows. The layers below the adapters run once."""
-    below, temperature, chunk = below_adapters(network, weights, rows), settings.temperature, settings.logit_chunk
+    below = below_adapters(network, weights, rows)
+    temperature, chunk = settings.temperature, settings.logit_chunk
     return lambda adapters: target_logprobs(network, weights, adapters, rows, below, temperature, chunk)
 
 
@@ -59,108 +171,6 @@ def state_shapes(network: Network, optimizer: optax.GradientTransformation) -> S
     return State(network.adapter_shapes, moments)
 
 
-class Learner:
-    def __init__(self, policy: Policy, settings: Settings) -> None:
-        self.policy, self.settings = policy, settings
-        self.widths = row_widths(settings)
-        self._optimizer = make_optimizer(settings)
-        self.shapes = state_shapes(policy.network, self._optimizer)
-        where = jax.tree.map(lambda shape: shape.sharding, self.shapes)
-        self.start = jax.jit(lambda adapters: State(adapters, self._optimizer.init(adapters)), out_shardings=where)
-        self._zeros = jax.jit(optax.tree.zeros_like, out_shardings=where.adapters)
-        self._add = jax.jit(optax.tree.add, out_shardings=where.adapters, donate_argnums=0)
-        self._apply = jax.jit(self._step, out_shardings=(where, None))
-
-    def _step(self, state: State, gradient: Arrays, learning_rate: float) -> tuple[State, jax.Array]:
-        direction, optimizer = self._optimizer.update(gradient, state.optimizer, state.adapters)
-        adapters = optax.tree.add_scale(state.adapters, -learning_rate, direction)
-        return State(adapters, optimizer), optax.tree.norm(gradient)
-
-    def logprobs(self, adapters: Arrays | None, rollout: Rollout) -> jax.Array:
-        """[completions, max_new_tokens] for one group, 0 for padding. Differentiable. None is the base model."""
-        ((logprobs, places),) = self._passes([rollout], [0])
-        return jnp.where(places != PADDING, logprobs(adapters).ravel()[places], 0)
-
-    def update(
-        self,
-        state: State,
-        rollouts: Sequence[Rollout],
-        advantages: np.ndarray,
-        loss_fn: grpo.LossFn,
-        learning_rate: float,
-        reference: Arrays | None = None,
-    ) -> tuple[State, dict[str, float]]:
-        """The state after one step of AdamW, and figures to log.
-
-        It is the very same state if no group has signal, or if the gradient is not finite: then `non_finite` is 1.
-        """
-        gradient, figures = self.gradient(state.adapters, rollouts, advantages, loss_fn, reference)
-        if gradient is None:
-            return state, figures
-        after, norm = self._apply(state, gradient, float(learning_rate))
-        figures = {name: value for name, value in figures.items() if math.isfinite(value)}  # JSON has no NaN.
-        if not math.isfinite(norm):
-            return state, figures | {"non_finite": 1}
-        return after, figures | {"grad_norm": float(norm), "learning_rate": learning_rate}
-
-    def gradient(
-        self,
-        adapters: Arrays,
-        rollouts: Sequence[Rollout],
-        advantages: np.ndarray,
-        loss_fn: grpo.LossFn = grpo.grpo_loss,
-        reference: Arrays | None = None,
-    ) -> tuple[Arrays | None, dict[str, float]]:
-        """The loss's gradient, or None if no group has signal, and figures to log.
-
-        `advantages` is [all completions, max_new_tokens]. `reference` holds the KL reference's adapters.
-
-        The model takes a few groups a pass, but the loss always sees the whole step, so it may average
-        as it likes: groups not yet run stand in with the sampler's log-probabilities. A group has no
-        signal if the loss is flat in those. It is never run, not even for the KL term.
-        """
-        tokens = grpo.tokens_of(rollouts, advantages, self.settings)
-        logprobs, computed = tokens.sampled_logprobs.copy(), np.zeros(tokens.mask.shape, bool)
-        slopes, figures = _differentiate(loss_fn, logprobs, tokens, self.settings)
-        with_signal = [index for index, rows in enumerate(_rows_by_group(rollouts)) if slopes[rows].any()]
-        no_signal = {"no_signal": 1 - len(with_signal) / len(rollouts)}
-        if not with_signal:
-            return None, no_signal
-        total = self._zeros(adapters)
-        for model, places in self._passes(rollouts, with_signal):
-            here = places != PADDING
-            if self.settings.beta:
-                tokens.reference_logprobs[here] = np.asarray(model(reference)).ravel()[places[here]]
-            packed, backward = jax.vjp(model, adapters)
-            logprobs[here], computed = np.asarray(packed).ravel()[places[here]], computed | here
-            slopes, figures = _differentiate(loss_fn, logprobs, tokens, self.settings)
-            # Completions that begin alike share places, so their slopes add up.
-            upstream = np.bincount(places[here], slopes[here], packed.size).reshape(packed.shape).astype(np.float32)
-            total = jax.block_until_ready(self._add(total, *backward(jax.device_put(upstream, packed.sharding))))
-            del backward  # So that only one pass's activations are ever held.
-        figures["logprob_gap"] = np.abs(logprobs - tokens.sampled_logprobs)
-        if self.settings.beta:
-            figures["kl"] = np.asarray(grpo.kl_divergence(logprobs, tokens.reference_logprobs))
-        means = {
-            name: (each[computed] if each.shape == computed.shape else each).mean() for name, each in figures.items()
-        }
-        return total, {name: float(value) for name, value in means.items()} | no_signal
-
-    def _passes(
-        self, rollouts: Sequence[Rollout], chosen: Sequence[int]
-    ) -> Iterator[tuple[Callable[[Arrays | None], jax.Array], np.ndarray]]:
-        """For each pass over the chosen groups, its `packed_logprobs` and each of the step's tokens' place in them."""
-        network, settings, rows_of = self.policy.network, self.settings, _rows_by_group(rollouts)
-        trees = [PrefixTree(rollouts[i].prompt_tokens, [each.tokens for each in rollouts[i].samples]) for i in chosen]
-        for packed in pack(trees, self.widths, settings.rows_per_batch):
-            places = np.full((rows_of[-1].stop, settings.max_new_tokens), PADDING)
-            for tree, completions in packed.places.items():
-                for row, own in zip(places[rows_of[chosen[tree]]], completions, strict=True):
-                    row[: len(own)] = own
-            rows = jax.device_put(packed.rows, by_rows(network.mesh))
-            yield packed_logprobs(network, self.policy.weights, rows, settings), places
-
-
 def _rows_by_group(rollouts: Sequence[Rollout]) -> list[slice]:
     stops = itertools.accumulate((len(rollout.samples) for rollout in rollouts), initial=0)
     return list(itertools.starmap(slice, itertools.pairwise(stops)))
@@ -169,14 +179,14 @@ def _rows_by_group(rollouts: Sequence[Rollout]) -> list[slice]:
 def _differentiate(
     loss_fn: grpo.LossFn, logprobs: np.ndarray, tokens: grpo.Tokens, settings: Settings
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """The loss's slope in each log-probability, and its figures. It is not compiled, so a reader can print in it."""
+    """The loss's gradient in each log-probability, and its metrics. It is not compiled, so a reader can print in it."""
 
     def loss(logprobs: jax.Array) -> tuple[jax.Array, dict[str, Any]]:
         returned = loss_fn(logprobs, jax.tree.map(jnp.array, tokens), settings)
-        value, figures = returned if isinstance(returned, tuple) else (returned, {})
-        if value is None or jnp.ndim(value) or not isinstance(figures, dict):
+        value, metrics = returned if isinstance(returned, tuple) else (returned, {})
+        if value is None or jnp.ndim(value) or not isinstance(metrics, dict):
             raise StopRun("loss_fn must return one number for the whole step, alone or with a dictionary of figures.")
-        return value, figures | {"loss": value}
+        return value, metrics | {"loss": value}
 
-    slopes, figures = jax.device_get(jax.grad(loss, has_aux=True)(jnp.array(logprobs)))
-    return np.where(tokens.mask, slopes, 0), {name: np.asarray(value) for name, value in figures.items()}
+    token_gradients, metrics = jax.device_get(jax.grad(loss, has_aux=True)(jnp.array(logprobs)))
+    return np.where(tokens.mask, token_gradients, 0), {name: np.asarray(value) for name, value in metrics.items()}

@@ -39,64 +39,41 @@ FILES_A_CHECKPOINT = 40
 LOG_BYTES_A_TOKEN = 8
 
 
-def supervised_loss(logprobs: jax.Array, tokens: grpo.Tokens, settings: TrainingSettings) -> jax.Array:
-    """The negative log-likelihood of every token, whatever its advantage."""
-    return -(tokens.weights * logprobs).sum()
+def check_built_for(run: RunFolder, policy: Policy, scorer: Scorer) -> None:
+    """Raise UserError unless the policy and the scorer were built under the settings that the run records."""
+    run.require_current()
+    parts = [("policy", policy.settings, POLICY_SETTINGS), ("scorer", scorer.settings, SCORER_SETTINGS)]
+    for part, settings, names in parts:
+        if settings and (changed := [name for name in run.settings.differences(settings) if name in names]):
+            raise UserError(f"The {part} was built under other settings ({', '.join(changed)}). Build it again.")
 
 
-def written(prompt: Prompt, prompt_tokens: list[int], tokens: list[int]) -> Rollout:
-    """A group of one completion that no policy sampled. Only its tokens mean anything."""
-    return Rollout(Group.of(prompt, [""]), prompt_tokens, [Sample(tokens, [0.0] * len(tokens), stopped=True)], [])
+def record_functions(run: RunFolder, say: Callable[[str], None], **functions: Callable[..., Any]) -> None:
+    """Record these in the manifest. If one is edited after an update, `say` so, and keep its earlier source.
+
+    Raises UserError for a function of another name, since leaving one out is easily done.
+    """
+    now = {role: describe(each) for role, each in functions.items()}
+    has_updates = any(run.saved_steps) and any("grad_norm" in row for row in run.metrics())
+    earlier = run.manifest.get("earlier_functions", [])
+    trained_with = recorded_functions(run) if has_updates else {}
+    for role, before in trained_with.items():
+        if now[role]["name"] != before["name"]:
+            raise UserError(
+                f"The run in {run.path} was trained with the {role} {before['name']}, and this is {now[role]['name']}. "
+                "To resume it, pass the one that its manifest.json holds. Or choose a new folder (run_dir, or --out)."
+            )
+        if now[role].get("source") != before.get("source"):
+            say(f"The {role} {before['name']} was edited after step {run.saved_steps[-1]}. It is used as it is now.")
+            earlier.append({"until_step": run.saved_steps[-1], role: before})
+    history = {"earlier_functions": earlier} if earlier else {}
+    run.note(functions=now, **history)
 
 
-def warm_start(policy: Policy, settings: Settings, adapters: Arrays, prompts: list[Prompt], clock: Clock) -> Arrays:
-    """The adapters after `warm_start_steps`, each on as many solutions as a GRPO step samples."""
-    learner, chat = Learner(policy, settings.model_copy(update={"temperature": 1.0, "beta": 0})), policy.chat
-
-    def solution(prompt: Prompt) -> list[int]:
-        return chat.reply(tagged(prompt.reference or "", prompt.answer or ""))
-
-    solved = [
-        each for each in prompts if each.answer and each.reference and len(solution(each)) <= settings.max_new_tokens
-    ]
-    if not solved:
-        raise UserError("warm_start_steps needs prompts with an answer and a worked reference that fit max_new_tokens.")
-    state, no_advantages = learner.start(adapters), np.zeros((settings.samples_per_step, settings.max_new_tokens))
-    for step in range(settings.warm_start_steps):
-        if clock.left() <= 0:
-            raise UserError("The time limit came during the warm start. Lower warm_start_steps.")
-        batch = prompts_at(solved, step, settings.samples_per_step, settings.seed)
-        rollouts = [written(prompt, chat.ask(prompt), solution(prompt)) for prompt in batch]
-        rate = settings.warm_start_learning_rate * (1 - step / settings.warm_start_steps)
-        state, figures = learner.update(state, rollouts, no_advantages, supervised_loss, rate)
-        if "non_finite" in figures:
-            raise UserError("A gradient of the warm start is not finite. Lower warm_start_learning_rate.")
-    return state.adapters
-
-
-def first_checkpoint(run: RunFolder, learner: Learner, clock: Clock, say: Callable[[str], None]) -> Checkpoint:
-    """If the policy does not start as the base model, the KL term holds it to where it does start."""
-    settings, policy = run.settings, learner.policy
-    adapters = _inherited(run, policy, say) if settings.start_from else fresh_adapters(policy.network, settings.seed)
-    if settings.warm_start_steps:
-        adapters = warm_start(policy, settings, adapters, run.prompts("train"), clock)
-    return Checkpoint(learner.start(adapters), adapters if settings.starts_trained else None, Progress())
-
-
-def _inherited(run: RunFolder, policy: Policy, say: Callable[[str], None]) -> Arrays:
-    start, network = find_start(run.settings), policy.network
-    if start.model_fingerprint not in (None, run.manifest["model_fingerprint"]):
-        raise UserError("The adapters in start_from were trained on another base model. Set `model` to that one.")
-    adapters = import_adapter(network, start.folder) if start.is_peft else adapters_in(start.folder, network)
-    say(f"Starting from the adapters in {start.folder}.")
-    if start.run:
-        seen = set(map(same_question_key, start.run.prompts("train")))
-        if leaked := sum(same_question_key(prompt) in seen for prompt in run.prompts("heldout")):
-            say(f"Warning: they were trained on {leaked} of this run's held-out prompts, which will flatter it.")
-    # Under another alpha, the same change to the model takes another B.
-    scale = (start.lora_alpha or run.settings.lora_alpha) / run.settings.lora_alpha
-    scaled = {name: array * scale if name.endswith("_b") else array for name, array in adapters.items()}
-    return place(scaled, network.adapter_shapes)
+def recorded_functions(run: RunFolder) -> dict[str, Description]:
+    """The functions that the run trains with, by role. A run that names none used ours."""
+    ours = {"advantage_fn": describe(grpo.grpo_advantages), "loss_fn": describe(grpo.grpo_loss)}
+    return ours | run.manifest.get("functions", {})
 
 
 def describe(function: Callable[..., Any]) -> Description:
@@ -114,45 +91,9 @@ def describe(function: Callable[..., Any]) -> Description:
         return {"name": function.__qualname__}
 
 
-def recorded_functions(run: RunFolder) -> dict[str, Description]:
-    """The functions that the run trains with, by role. A run that names none used ours."""
-    ours = {"advantage_fn": describe(grpo.grpo_advantages), "loss_fn": describe(grpo.grpo_loss)}
-    return ours | run.manifest.get("functions", {})
-
-
-def record_functions(run: RunFolder, say: Callable[[str], None], **functions: Callable[..., Any]) -> None:
-    """Record these in the manifest. If one is edited after an update, `say` so, and keep its earlier source.
-
-    Raises UserError for a function of another name, since leaving one out is easily done.
-    """
-    now = {role: describe(each) for role, each in functions.items()}
-    has_updates = any(run.saved_steps) and any("grad_norm" in row for row in run.metrics())
-    earlier = run.manifest.get("earlier_functions", [])
-    for role, before in recorded_functions(run).items() if has_updates else ():
-        if now[role]["name"] != before["name"]:
-            raise UserError(
-                f"The run in {run.path} was trained with the {role} {before['name']}, and this is {now[role]['name']}. "
-                "To resume it, pass the one that its manifest.json holds. Or choose a new folder (run_dir, or --out)."
-            )
-        if now[role].get("source") != before.get("source"):
-            say(f"The {role} {before['name']} was edited after step {run.saved_steps[-1]}. It is used as it is now.")
-            earlier.append({"until_step": run.saved_steps[-1], role: before})
-    run.note(functions=now, **{"earlier_functions": earlier} if earlier else {})
-
-
-def check_built_for(run: RunFolder, policy: Policy, scorer: Scorer) -> None:
-    """Raise UserError unless the policy and the scorer were built under the settings that the run records."""
-    run.require_current()
-    parts = [("policy", policy.settings, POLICY_SETTINGS), ("scorer", scorer.settings, SCORER_SETTINGS)]
-    for part, settings, names in parts:
-        if settings and (changed := [name for name in run.settings.differences(settings) if name in names]):
-            raise UserError(f"The {part} was built under other settings ({', '.join(changed)}). Build it again.")
-
-
-def check_services(
-    run: RunFolder, scorer: Scorer, prompts: list[Prompt], clock: Clock, warn: Callable[[str], None]
-) -> None:
+def check_services(run: RunFolder, scorer: Scorer, clock: Clock, warn: Callable[[str], None]) -> None:
     """Raise if the scorer or the evaluation's judge does not work. `warn` of each way of hiding work that is paid."""
+    prompts = run.prompts("train")
     check_scorer(scorer, prompts)
     if warning := check_eval_judge(run.settings, run.judge_cache, run.prompts("heldout"), clock):
         warn(warning)
@@ -189,19 +130,71 @@ def check_disk(run: RunFolder, policy: Policy, steps: int) -> None:
         raise UserError(f"Kaggle keeps {KAGGLE_OUTPUT_FILES} output files. Lower checkpoints_kept.")
 
 
+def first_checkpoint(run: RunFolder, learner: Learner, clock: Clock, say: Callable[[str], None]) -> Checkpoint:
+    """If the policy does not start as the base model, the KL term holds it to where it does start."""
+    settings, policy = run.settings, learner.policy
+    adapters = _inherited(run, policy, say) if settings.start_from else fresh_adapters(policy.network, settings.seed)
+    if settings.warm_start_steps:
+        adapters = _warm_start(policy, settings, adapters, run.prompts("train"), clock)
+    return Checkpoint(learner.start(adapters), adapters if settings.starts_trained else None, Progress())
+
+
+def _inherited(run: RunFolder, policy: Policy, say: Callable[[str], None]) -> Arrays:
+    start, network = find_start(run.settings), policy.network
+    if start.model_fingerprint not in (None, run.manifest["model_fingerprint"]):
+        raise UserError("The adapters in start_from were trained on another base model. Set `model` to that one.")
+    adapters = import_adapter(network, start.folder) if start.is_peft else adapters_in(start.folder, network)
+    say(f"Starting from the adapters in {start.folder}.")
+    if start.run:
+        seen = set(map(same_question_key, start.run.prompts("train")))
+        if leaked := sum(same_question_key(prompt) in seen for prompt in run.prompts("heldout")):
+            say(f"Warning: they were trained on {leaked} of this run's held-out prompts, which will flatter it.")
+    # Under another alpha, the same change to the model takes another B.
+    scale = (start.lora_alpha or run.settings.lora_alpha) / run.settings.lora_alpha
+    scaled = {name: array * scale if name.endswith("_b") else array for name, array in adapters.items()}
+    return place(scaled, network.adapter_shapes)
+
+
+def _warm_start(policy: Policy, settings: Settings, adapters: Arrays, prompts: list[Prompt], clock: Clock) -> Arrays:
+    """The adapters after `warm_start_steps`, each on as many solutions as a GRPO step samples."""
+    learner = Learner(policy, settings.model_copy(update={"temperature": 1.0, "beta": 0}))
+    chat = policy.chat
+
+    def solution(prompt: Prompt) -> list[int]:
+        return chat.reply(tagged(prompt.reference or "", prompt.answer or ""))
+
+    solved = [
+        each for each in prompts if each.answer and each.reference and len(solution(each)) <= settings.max_new_tokens
+    ]
+    if not solved:
+        raise UserError("warm_start_steps needs prompts with an answer and a worked reference that fit max_new_tokens.")
+    state = learner.start(adapters)
+    no_advantages = np.zeros((settings.samples_per_step, settings.max_new_tokens))
+    for step in range(settings.warm_start_steps):
+        if clock.left() <= 0:
+            raise UserError("The time limit came during the warm start. Lower warm_start_steps.")
+        batch = prompts_at(solved, step, settings.samples_per_step, settings.seed)
+        rollouts = [_written(prompt, chat.ask(prompt), solution(prompt)) for prompt in batch]
+        rate = settings.warm_start_learning_rate * (1 - step / settings.warm_start_steps)
+        state, metrics = learner.update(state, rollouts, no_advantages, _supervised_loss, rate)
+        if "non_finite" in metrics:
+            raise UserError("A gradient of the warm start is not finite. Lower warm_start_learning_rate.")
+    return state.adapters
+
+
 def rehearse_step(learner: Learner, checkpoint: Checkpoint, validation: Validation) -> None:
     """Run the model once at every shape, so that no later step compiles. Raises UserError if one does not fit."""
-    settings, policy, (state, reference, _) = learner.settings, learner.policy, checkpoint
+    settings, policy = learner.settings, learner.policy
+    state, reference, _ = checkpoint
     plan = training_plan(policy, settings)
     try:
         for width in reversed(plan.rest_widths):
             prompt = [*plan.prefix, *[0] * width][: settings.max_prompt_tokens]
-            sample(
-                policy, state.adapters, [prompt] * settings.prompts_per_step, plan, settings.temperature, rehearse=True
-            )
+            prompts = [prompt] * settings.prompts_per_step
+            sample(policy, state.adapters, prompts, plan, settings.temperature, rehearse=True)
         for width in reversed(learner.widths):
-            rollout = written(Prompt(prompt="?"), [0] * (width - 1), [0])
-            learner.update(state, [rollout], np.zeros((1, settings.max_new_tokens)), supervised_loss, 0.0, reference)
+            rollout = _written(Prompt(prompt="?"), [0] * (width - 1), [0])
+            learner.update(state, [rollout], np.zeros((1, settings.max_new_tokens)), _supervised_loss, 0.0, reference)
         if validation.every:
             validation.base_answers()
     except jax.errors.JaxRuntimeError as error:
@@ -211,3 +204,13 @@ def rehearse_step(learner: Learner, checkpoint: Checkpoint, validation: Validati
             "A full-size step does not fit in the devices' memory. Lower prompts_per_step, eval_batch, max_new_tokens "
             f"or logit_chunk, and keep remat on. XLA said: {str(error)[:200]}"
         ) from None
+
+
+def _supervised_loss(logprobs: jax.Array, tokens: grpo.Tokens, settings: TrainingSettings) -> jax.Array:
+    """The negative log-likelihood of every token, whatever its advantage."""
+    return -(tokens.weights * logprobs).sum()
+
+
+def _written(prompt: Prompt, prompt_tokens: list[int], tokens: list[int]) -> Rollout:
+    """A group of one completion that no policy sampled. Only its tokens mean anything."""
+    return Rollout(Group.of(prompt, [""]), prompt_tokens, [Sample(tokens, [0.0] * len(tokens), stopped=True)], [])

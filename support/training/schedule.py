@@ -1,4 +1,4 @@
-"""How many steps a run takes, and at what learning rate.
+"""How many steps a run takes, how long they will take, at what learning rate, and why they ended.
 
 The plan is made anew after every step, from the time and money that are left. So a slow spell
 shortens it only while it lasts, and more steps, time or money lengthen it.
@@ -28,6 +28,15 @@ class Plan(NamedTuple):
     limited_by: Literal["steps or epochs", "time", "spending cap"]
 
 
+@dataclass(frozen=True)
+class Ending:
+    reason: Literal["finished", "time", "spending cap", "fault", "interrupted"]
+    message: str
+    steps: int
+    wanted_steps: int
+    """What `steps` or `epochs` asked for."""
+
+
 def wanted_steps(settings: Settings, prompt_count: int) -> int:
     """The steps that `steps` or `epochs` ask for, before time and money are counted."""
     by_epochs = int(settings.epochs * prompt_count / settings.prompts_per_step)
@@ -39,31 +48,39 @@ def learning_rate(settings: Settings, update: int, total_steps: int) -> float:
 
     It has no memory, so a run whose plan changes takes the rate that it would have had under that plan all along.
     """
-    warmup, peak = min(settings.warmup_steps, total_steps // 2), settings.learning_rate
-    return float(optax.warmup_cosine_decay_schedule(peak / (warmup + 1), peak, warmup, max(total_steps, 1))(update))
+    peak = settings.learning_rate
+    warmup = min(settings.warmup_steps, total_steps // 2)
+    schedule = optax.warmup_cosine_decay_schedule(peak / (warmup + 1), peak, warmup, max(total_steps, 1))
+    return float(schedule(update))
 
 
 class Schedule:
     """One session's plan for a run that stands at `step`."""
 
     def __init__(self, run: RunFolder, step: int, clock: Clock, judge: Judge | None) -> None:
-        settings, looked_at = run.settings, len(run.prompts("validation"))
+        settings = run.settings
         self._settings, self._clock, self._judge = settings, clock, judge
         self.wanted = wanted_steps(settings, len(run.prompts("train")))
-        self._looks_a_step = 1 / every if (every := settings.steps_between_looks(looked_at)) else 0
-        self._calls_a_step = settings.prompts_per_step + looked_at * self._looks_a_step
+        self.validation_seconds = 0.0
+
+        validation_prompts = len(run.prompts("validation"))
+        every = settings.steps_between_looks(validation_prompts)
+        self._validations_a_step = 1 / every if every else 0
+        self._calls_a_step = settings.prompts_per_step + validation_prompts * self._validations_a_step
         both_orders = 2 * sum(prompt.answer is None for prompt in run.prompts("heldout"))
-        self._calls_at_the_end = both_orders + looked_at * bool(every)
+        self._calls_at_the_end = both_orders + (validation_prompts if every else 0)
+
         # A later session spends about as long on starting as on its reserve.
         a_session = max(3600 * settings.time_limit_hours - 120 * settings.reserve_minutes, 0)
-        self._later_seconds = a_session * max(settings.sessions - 1 - run.manifest.get("sessions_used", 0), 0)
-        self._seconds = deque[float](maxlen=TIMED_STEPS)
-        self.look_seconds = 0.0
-        # The last session's figures plan the first step. It may have had other devices, so they cannot forbid it.
+        later_sessions = max(settings.sessions - 1 - run.manifest.get("sessions_used", 0), 0)
+        self._later_seconds = a_session * later_sessions
+
+        # The last session's metrics plan the first step. It may have had other devices, so they cannot forbid it.
         past = [row for row in run.metrics() if row["step"] <= step][-TIMED_STEPS:]
+        self._seconds = deque[float](maxlen=TIMED_STEPS)
         self._call_dollars = past[-1].get("call_dollars", 0) if past else 0
-        a_step = statistics.median(row["seconds"] for row in past) if past else 0
-        self.plan = self._fit(step, max(self.steps_in_time(a_step), 1))
+        step_seconds = statistics.median(row["seconds"] for row in past) if past else 0
+        self.plan = self._fit(step, max(self.steps_in_time(step_seconds), 1))
 
     def after_step(self, step: int, metrics: dict[str, Any]) -> None:
         """Plan anew, given this step's line of metrics.jsonl."""
@@ -71,17 +88,35 @@ class Schedule:
         self._call_dollars = metrics.get("call_dollars", 0)
         self.plan = self._fit(step, self.steps_in_time(statistics.median_low(self._seconds)))
 
-    def with_looks(self, step_seconds: float) -> float:
-        """A step's time, with its share of the looks at the validation prompts."""
-        return step_seconds + self.look_seconds * self._looks_a_step
+    def seconds(self, steps: int, step_seconds: float) -> float:
+        """How long this many steps of this length take, with their validations. Every forecast comes from here."""
+        return steps * (step_seconds + self.validation_seconds * self._validations_a_step)
+
+    def dollars(self, steps: int) -> float:
+        """What the judge would cost for this many more steps, their validations and the evaluation."""
+        return self._call_dollars * (steps * self._calls_a_step + self._calls_at_the_end)
 
     def steps_in_time(self, step_seconds: float) -> float:
         """How many more steps of this length the time left allows."""
-        return (self._clock.left() + self._later_seconds) / (MARGIN * max(self.with_looks(step_seconds), 1e-3))
+        left = self._clock.left() + self._later_seconds
+        return left / (MARGIN * max(self.seconds(1, step_seconds), 1e-3))
 
-    def dollars(self, steps: int) -> float:
-        """What the judge would cost for this many more steps, their looks and the evaluation."""
-        return self._call_dollars * (steps * self._calls_a_step + self._calls_at_the_end)
+    def ending(self, progress: Progress, skipped: int) -> Ending:
+        """That of a session that met no fault. `skipped` counts the run's gradients that were not finite."""
+        step, wanted = progress.step, self.wanted
+        note = f" {skipped} skipped, as the gradient was not finite." if skipped else ""
+        if step >= wanted:
+            if step and not progress.updates and not skipped:
+                note = " None of them gave any signal, so GRPO changed nothing."
+            return Ending("finished", f"Finished {step} steps.{note}", step, wanted)
+
+        stopped = f"Stopped at step {step} of {wanted}"
+        if self.plan.limited_by == "spending cap" and step >= self.plan.steps:
+            why = f"to stay within the spending cap of ${self._settings.spending_cap:g}"
+            how = "To train further, raise it and run this again."
+            return Ending("spending cap", f"{stopped} {why}.{note} {how}", step, wanted)
+        how = "To train further, run this again, or name this run in continue_from in another session."
+        return Ending("time", f"{stopped} to end in time.{note} {how}", step, wanted)
 
     def _steps_in_budget(self) -> float:
         if not (self._judge and self._call_dollars and any(self._judge.backend.prices)):
@@ -90,40 +125,8 @@ class Schedule:
         return (calls - self._calls_at_the_end) / self._calls_a_step
 
     def _fit(self, step: int, in_time: float) -> Plan:
-        more = min(in_time, in_budget := self._steps_in_budget())
-        if step + max(more, 0) >= self.wanted:
+        in_budget = self._steps_in_budget()
+        more = max(min(in_time, in_budget), 0)
+        if step + more >= self.wanted:
             return Plan(self.wanted, "steps or epochs")
-        return Plan(step + max(int(more), 0), "spending cap" if in_budget < in_time else "time")
-
-
-@dataclass(frozen=True)
-class Ending:
-    reason: Literal["finished", "time", "spending cap", "fault", "interrupted"]
-    message: str
-    steps: int
-    wanted_steps: int
-    """What `steps` or `epochs` asked for."""
-
-
-def planned_ending(settings: Settings, progress: Progress, schedule: Schedule, skipped: int) -> Ending:
-    """That of a session that met no fault. `skipped` counts the run's gradients that were not finite."""
-    step, wanted = progress.step, schedule.wanted
-    note = f" {skipped} skipped, as the gradient was not finite." * bool(skipped)
-    if step >= wanted:
-        idle = " None of them gave any signal, so GRPO changed nothing." * (step > 0 and not progress.updates)
-        return Ending("finished", f"Finished {step} steps.{note or idle}", step, wanted)
-    if schedule.plan.limited_by == "spending cap" and step >= schedule.plan.steps:
-        why = f"to stay within the spending cap of ${settings.spending_cap:g}.{note} To train further, raise it"
-        return Ending("spending cap", f"Stopped at step {step} of {wanted} {why} and run this again.", step, wanted)
-    how = "To train further, run this again, or name this run in continue_from in another session."
-    return Ending("time", f"Stopped at step {step} of {wanted} to end in time.{note} {how}", step, wanted)
-
-
-def nothing_new(ending: Ending, settings: Settings) -> str:
-    """What to say of a session that took no step."""
-    if ending.reason != "finished":
-        return f"Nothing new was trained. {ending.message}"
-    return (
-        f"Nothing new was trained: this run had its {ending.steps} steps. To train it further, raise "
-        f"{'steps' if settings.steps else 'epochs'}. For another run, choose a new folder (run_dir, or --out)."
-    )
+        return Plan(step + int(more), "spending cap" if in_budget < in_time else "time")

@@ -1,60 +1,104 @@
-"""Find out in a run's first minute whether it can teach and measure anything, and how long it will take."""
+"""Try a run before it is paid for: a dry run of a few steps, or one sample batch. `Schedule` makes the forecast."""
 
 import math
+import resource
+import statistics
+import sys
+import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Sequence
 
 import jax
 import numpy as np
 
-from support.model.loading import fresh_adapters, load_policy
-from support.records import Prompt
+from support.errors import StopRun
+from support.judge.client import Judge
+from support.model.loading import Policy, fresh_adapters, load_policy
+from support.records import Prompt, Rollout
 from support.reward.setup import check_scorer, make_scorer
+from support.run.clock import Clock
 from support.run.folder import RunFolder
 from support.settings import Settings
-from support.training.batches import roll_out, scored_only
-from support.training.schedule import wanted_steps
+from support.training.batches import Metrics, warnings_from
+from support.training.loop import Trainer, roll_out, scored_only
+from support.training.memory import GIB, memory_budget
+from support.training.prompts import ensure_prompts
+from support.training.schedule import Schedule
+
+STEPS = 6
+USUAL_HOURS = 9
+# All else is the run's own, so that whatever would stop the run stops the dry run.
+_DRY_RUN = {"steps": STEPS, "eval_every": 0, "time_limit_hours": 0, "warm_start_steps": 0, "write_criteria": False}
+_NOTHING_OUTSIDE = {"continue_from": "", "backup_dir": "", "wandb_project": ""}
 
 STEP_OVER_SAMPLING = (1.2, 3.0)
 """A step is its sampling and its update. The update's share depends on the devices and on how many groups it skips."""
+_LABELS = {"correct": "right", "unsure": "unsure", "truncated": "cut off", "no_signal": "of groups without signal"}
 
 
-def warnings_from(shares: Mapping[str, float], settings: Settings) -> list[str]:
-    """What a first batch with these means says is wrong, each with the settings to change."""
-    warnings = []
-    if shares.get("truncated", 0) > 0.5:
-        warnings.append(
-            f"{shares['truncated']:.0%} of the first samples were cut off at {settings.max_new_tokens} tokens, so the "
-            "model would mostly learn to write less. Raise max_new_tokens."
-        )
-    if shares.get("unsure", 0) > 0.5:
-        warnings.append(
-            f"{shares['unsure']:.0%} of the first answers could not be checked, and earn nothing, like wrong ones. "
-            "If some are right, set a judge, add aliases, or mend or add a `check` in reward.py."
-        )
-    if shares.get("no_signal") == 1:
-        warnings.append(
-            "No group of the first batch gave any signal, so it teaches nothing. Use prompts that the model sometimes "
-            "gets right, raise generations or temperature, or set warm_start_steps. A loss_fn must use `logprobs`."
-        )
-    elif shares.get("correct") == 0:
-        warnings.append(
-            "No answer of the first batch was right. GRPO only strengthens what the model sometimes does, so it may "
-            "learn the format alone. Use easier prompts or a larger model, or set warm_start_steps."
-        )
-    return warnings
+def try_out(settings: Settings, say: Callable[[str], None]) -> dict[str, str]:
+    """The rows of the table that `show-your-work trial` prints. Nothing of the run's own folder is read or written."""
+    clock = Clock()
+    if settings.accelerator != "cpu":
+        memory_budget(settings).check()
+    policy = load_policy(settings)
+    with tempfile.TemporaryDirectory() as folder:
+        run = RunFolder.open(settings.model_copy(update=_DRY_RUN | _NOTHING_OUTSIDE | {"run_dir": folder}))
+        prompts, _ = ensure_prompts(run)
+        scorer = make_scorer(run.settings, run.judge_cache, run.reward_versions, clock, prompts)
+        say(f"Compiling, and then taking {STEPS} steps.")
+        trainer = Trainer(run, policy, scorer, clock)
+        ending = trainer.train(lambda row: say(f"Step {row['step']} took {row['seconds']:.1f} s."), say)
+        if ending.reason == "fault" or not ending.steps:
+            raise StopRun(ending.message)
+        whole = settings.model_copy(update={"time_limit_hours": settings.time_limit_hours or USUAL_HOURS})
+        return _measured(policy, run.metrics()) | _forecast(RunFolder(run.path, whole), scorer.judge, clock)
 
 
 def try_a_batch(run: RunFolder, prompts: list[Prompt]) -> list[str]:
     """Sample the first step with the base model, score it without a judge, and say what that shows."""
-    settings, compiling = run.settings, list[float]()
-
-    def listen(event: str, duration_secs: float, **_: object) -> None:
-        compiling.extend([duration_secs] * event.endswith(("backend_compile_duration", "mlir_module_duration")))
-
+    settings = run.settings
     scorer = make_scorer(settings.model_copy(update={"judge": "none"}), None, run.reward_versions, prompts=prompts)
     if settings.judge == "none":
         check_scorer(scorer, prompts)
+    rollouts, seconds = _timed_rollouts(settings, prompts)
+    results = scorer.score([rollout.group for rollout in rollouts], use_judge=False)
+    batch = scored_only(rollouts, results, settings)
+
+    shares = {"truncated": statistics.fmean(not each.stopped for rollout in rollouts for each in rollout.samples)}
+    facts = [score.facts for group in batch.scores for score in group]
+    if checked := [each for each in facts if each.correct is not None]:
+        shares["correct"] = statistics.fmean(bool(each.correct) for each in checked)
+        shares["unsure"] = statistics.fmean(each.unsure for each in checked)
+    if batch.rollouts and settings.judge == "none" and not settings.reward_url:  # A judge would break ties.
+        shares["no_signal"] = float(np.mean(np.ptp(batch.rewards, axis=1) < max(settings.noise_floor, 1e-9)))
+    found = ", ".join(f"{shares[name]:.0%} {label}" for name, label in _LABELS.items() if name in shares)
+
+    schedule = _untrained_schedule(run, Clock(), None, seconds)
+    steps = schedule.wanted
+    low, high = (math.ceil(schedule.seconds(steps, seconds * factor) / 60) for factor in STEP_OVER_SAMPLING)
+    time_taken = f"{low} to {high} minutes" if high > 1 else "under a minute"
+    if settings.time_limit_hours:
+        time_taken += f", or less to end within {settings.time_limit_hours:g} hours"
+
+    health = scorer.health()
+    marked = ", marked by your `check`" if health.has_check else ""
+    warnings = [*warnings_from(shares, settings), health.check_failure]
+    return [
+        f"A trial batch{marked}: {found}.",
+        f"Sampling it took {seconds:.0f} s, so {steps} steps like it would take {time_taken}.",
+        *(f"Warning: {warning}" for warning in warnings if warning),
+    ]
+
+
+def _timed_rollouts(settings: Settings, prompts: list[Prompt]) -> tuple[list[Rollout], float]:
+    """The base model's first batch, and the seconds that it took apart from compiling."""
+    compiling: list[float] = []
+
+    def listen(event: str, duration_secs: float, **_: object) -> None:
+        if event.endswith(("backend_compile_duration", "mlir_module_duration")):
+            compiling.append(duration_secs)
+
     policy = load_policy(settings)
     adapters = fresh_adapters(policy.network, settings.seed)
     jax.monitoring.register_event_duration_secs_listener(listen)
@@ -63,23 +107,69 @@ def try_a_batch(run: RunFolder, prompts: list[Prompt]) -> list[str]:
         rollouts = roll_out(policy, adapters, prompts, 0, settings)
     finally:
         jax.monitoring.unregister_event_duration_listener(listen)
-    seconds = time.perf_counter() - began - sum(compiling)
+    return rollouts, time.perf_counter() - began - sum(compiling)
 
-    batch = scored_only(rollouts, scorer.score([each.group for each in rollouts], use_judge=False), settings)
-    shares = {"truncated": float(np.mean([not sample.stopped for each in rollouts for sample in each.samples]))}
-    if batch.rollouts:
-        shares["correct"] = float(batch.correct.mean())
-        shares["unsure"] = float(np.mean([score.facts.unsure for group in batch.scores for score in group]))
-    if batch.rollouts and settings.judge == "none" and not settings.reward_url:  # A judge would break ties.
-        shares["no_signal"] = float(np.mean(np.ptp(batch.rewards, axis=1) < max(settings.noise_floor, 1e-9)))
-    labels = {"correct": "right", "unsure": "unsure", "truncated": "cut off", "no_signal": "of groups without signal"}
-    steps = wanted_steps(settings, len(prompts))
-    low, high = (math.ceil(steps * seconds * factor / 60) for factor in STEP_OVER_SAMPLING)
-    time_taken = f"{low} to {high} minutes" if high > 1 else "under a minute"
-    limit = f", or less to end within {settings.time_limit_hours:g} hours" if settings.time_limit_hours else ""
-    found, health = ", ".join(f"{shares[n]:.0%} {label}" for n, label in labels.items() if n in shares), scorer.health()
-    return [
-        f"A trial batch{', marked by your `check`' * health.has_check}: {found}.",
-        f"Sampling it took {seconds:.0f} s, so {steps} steps like it would take {time_taken}{limit}.",
-        *(f"Warning: {each}" for each in [*warnings_from(shares, settings), *filter(None, [health.check_failure])]),
-    ]
+
+def _untrained_schedule(run: RunFolder, clock: Clock, judge: Judge | None, sample_seconds: float) -> Schedule:
+    """The schedule from step 0, with a guess at a validation's time, since none has been timed."""
+    schedule = Schedule(run, 0, clock, judge)
+    schedule.validation_seconds = _answering_seconds(run, "validation", sample_seconds)
+    return schedule
+
+
+def _answering_seconds(run: RunFolder, split: str, sample_seconds: float) -> float:
+    """A batch of greedy answers is taken to last as long as a step's sampling."""
+    return math.ceil(len(run.prompts(split)) / run.settings.eval_batch) * sample_seconds
+
+
+def _typical(rows: Sequence[Metrics], name: str) -> float:
+    """The median, without the first step and the last, which fill and empty the pipeline."""
+    return statistics.median(row[name] for row in rows[1:-1] or rows)
+
+
+def _measured(policy: Policy, rows: Sequence[Metrics]) -> dict[str, str]:
+    devices = list(policy.network.mesh.devices.flat)
+    if peaks := [stats["peak_bytes_in_use"] for device in devices if (stats := device.memory_stats())]:
+        memory = f"{max(peaks) / GIB:.1f} GiB a device, of {devices[0].memory_stats()['bytes_limit'] / GIB:.1f}"
+    else:  # A CPU keeps no count of its own.
+        most = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        memory = f"{most / GIB:.1f} GiB for the whole process"
+    seconds, sampling, waiting, update = (_typical(rows, f"{n}seconds") for n in ("", "sample_", "wait_", "update_"))
+    # The first update's, since a later batch may also be off-policy.
+    gap = next((f"{row['logprob_gap']:.4f} nats a token" for row in rows if "logprob_gap" in row), None)
+    return {
+        "Devices": f"{len(devices)} x {devices[0].device_kind}",
+        "Seconds a step": f"{seconds:.1f} (sampling {sampling:.1f}, waiting {waiting:.1f}, update {update:.1f})",
+        "Peak memory": memory,
+        "Sampler's gap": gap or "not measured: no group gave any signal",
+    }
+
+
+def _forecast(run: RunFolder, judge: Judge | None, clock: Clock) -> dict[str, str]:
+    """The time and cost of the run that these settings describe, from the steps in its logs."""
+    settings, rows = run.settings, run.metrics()
+    step_seconds = _typical(rows, "seconds")
+    sample_seconds = _typical(rows, "sample_seconds")
+    clock.keep_back(settings, 1.0)
+    schedule = _untrained_schedule(run, clock, judge, sample_seconds)
+    schedule.after_step(0, rows[-1] | {"seconds": step_seconds})
+    steps, limit = schedule.plan
+
+    if judge:
+        cost = (
+            f"${schedule.dollars(1) - schedule.dollars(0):.4f} a step, ${schedule.dollars(steps):.2f} for the run "
+            f"(the cap is ${settings.spending_cap:g}); this trial spent ${judge.cache.spent:.2f}"
+        )
+    else:
+        cost = "not known: the service at reward_url pays" if settings.reward_url else "nothing: there is no judge"
+    planned = f"{steps:,} of its {schedule.wanted:,} steps"
+    if steps < schedule.wanted:
+        planned += f", stopped by its {limit}"
+    hours = settings.time_limit_hours * settings.sessions
+    evaluation_minutes = math.ceil(2 * _answering_seconds(run, "heldout", sample_seconds) / 60)
+    return {
+        "Judge cost": cost,
+        f"{hours:g} hours would buy": f"{int(schedule.steps_in_time(step_seconds)):,} steps",
+        "The run would take": f"{planned}: about {schedule.seconds(steps, step_seconds) / 3600:.1f} hours",
+        "Its evaluation": f"about {evaluation_minutes} minutes, of the {settings.reserve_minutes:g} kept for it",
+    }

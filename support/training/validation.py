@@ -1,4 +1,4 @@
-"""Look at the validation prompts during training, to watch the run and to choose its best checkpoint."""
+"""Have a checkpoint answer prompts, and validate it during training, to watch the run and choose its best step."""
 
 import itertools
 import statistics
@@ -56,7 +56,7 @@ def draw(
 
 
 class Validation:
-    """Training's own scorer marks the answers, so the evaluation's judge has no part in the choice."""
+    """Training's own scorer scores the answers, so the evaluation's judge has no part in the choice."""
 
     def __init__(self, run: RunFolder, policy: Policy, scorer: Scorer, clock: Clock) -> None:
         self._run, self._policy, self._scorer, self._clock = run, policy, scorer, clock
@@ -73,35 +73,34 @@ class Validation:
         self._base = self._base or list(answer(policy, fresh_adapters(policy.network, 0), self._prompts, settings))
         return self._base
 
-    def look(self, step: int, adapters: Arrays, say: Callable[[str], None]) -> Look | None:
+    def measure(self, step: int, adapters: Arrays, say: Callable[[str], None]) -> Look | None:
         """Measure these adapters against the base model, and log it. None if time ran out or nothing was scored."""
-        base, began = self.base_answers(), self._clock.now()
+        base = self.base_answers()
+        began = self._clock.now()
         answers = list(answer(self._policy, adapters, self._prompts, self._run.settings, self._clock))
         if len(answers) < len(base):
             return None
-        # Both answers go in one group, so that one version of the rules and one verdict mark them.
+        # Both answers go in one group, so that one version of the rules and one verdict score them.
         groups = [Group.of(prompt, list(pair)) for prompt, *pair in zip(self._prompts, base, answers, strict=True)]
         results, waited = list[Result](), 0.0
         for some in itertools.batched(groups, SCORED_AT_ONCE):
             scored, seconds = through_outage(self._scorer.score(some), some, self._scorer, self._clock, say)
             if any(result.outage for result in scored):
                 return None
-            results, waited = results + scored, waited + seconds
+            results += scored
+            waited += seconds
         pairs = [result.scores for result in results if not result.dropped]
         if not pairs:
             say(f"Step {step}: no validation prompt could be scored ({results[0].dropped}).")
             return None
-        keyed = [
-            (before.facts.correct, after.facts.correct) for before, after in pairs if after.facts.correct is not None
-        ]
-        base_correct, correct = (statistics.fmean(each) for each in zip(*keyed, strict=True)) if keyed else (None, None)
+        checked = [(before.facts, after.facts) for before, after in pairs if after.facts.correct is not None]
         # Not by the reward, or the checkpoint that games it best would be chosen.
         look = Look(
             step=step,
             gain=round(statistics.fmean(after.merit - before.merit for before, after in pairs), 9),
             n=len(pairs),
-            correct=correct,
-            base_correct=base_correct,
+            correct=statistics.fmean(bool(after.correct) for _, after in checked) if checked else None,
+            base_correct=statistics.fmean(bool(before.correct) for before, _ in checked) if checked else None,
             seconds=self._clock.now() - began - waited,
         )
         self._run.write_looks([*self._run.looks(), look])
@@ -109,5 +108,6 @@ class Validation:
 
 
 def describe(look: Look) -> str:
+    """One validation, as a sentence."""
     right = "" if look.correct is None else f"{look.correct:.0%} correct (the base model: {look.base_correct:.0%}), "
     return f"Step {look.step}, on {look.n} validation prompts: {right}a gain of {100 * look.gain:+.1f} points."
