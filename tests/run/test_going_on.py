@@ -9,15 +9,18 @@ import safetensors.numpy
 
 from support.errors import UserError
 from support.evaluation.stored_run import export
+from support.model.loading import load_policy
 from support.run import checkpoints
 from support.run.choices import choose
 from support.run.folder import RunFolder
 from support.training.prompts import ensure_prompts
 from tests.helpers import files_in, same, smoke, trainer_for
 
+pytestmark = pytest.mark.usefixtures("fake_sampler")
+
 
 @pytest.fixture(scope="module")
-def earlier(policy, tmp_path_factory):
+def earlier(policy, fake_sampler, tmp_path_factory):
     trainer = trainer_for(policy, tmp_path_factory.mktemp("input") / "notebook/run")
     trainer.train()
     export(trainer.run, policy, 4, trainer.state.adapters)
@@ -64,13 +67,14 @@ def test_a_new_run_starts_from_a_run_a_checkpoint_or_an_adapter(policy, tmp_path
     trainer = trainer_for(policy, tmp_path, start_from=earlier.run.path / place, steps=1, learning_rate=0.5, seed=7)
     trainer.train()
     assert same(checkpoints.load_adapters(trainer.run, policy.network, 0), earlier.state.adapters)
-    assert same(trainer.checkpoint.reference, earlier.state.adapters)
+    assert same(trainer.session.checkpoint.reference, earlier.state.adapters)
     assert (trainer.run.metrics()[0]["kl"] < 1e-6, int(trainer.state.optimizer[1].count)) == (True, 1)
 
 
-def test_under_another_alpha_it_is_still_the_same_model(policy, tmp_path, earlier):
+def test_under_another_alpha_it_is_still_the_same_model(tmp_path, earlier):
+    policy = load_policy(smoke(lora_alpha=16))
     (trainer := trainer_for(policy, tmp_path, start_from=earlier.run.path, lora_alpha=16, steps=1)).train()
-    for name, array in jax.device_get(trainer.checkpoint.reference).items():
+    for name, array in jax.device_get(trainer.session.checkpoint.reference).items():
         np.testing.assert_allclose(array * (2 if name.endswith("_b") else 1), earlier.state.adapters[name])
 
 

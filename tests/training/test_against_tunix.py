@@ -30,6 +30,8 @@ from support.run.folder import RunFolder
 from support.training.learner import Learner
 from tests.helpers import logits_of, own_logprobs, random_adapters, rollout_of, shipped_rules, smoke
 
+pytestmark = pytest.mark.slow
+
 
 def stock_models(policy, settings, adapters=None):
     network, architecture = policy.network, policy.network.architecture

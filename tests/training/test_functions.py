@@ -1,8 +1,10 @@
-"""Training with the reader's own advantage_fn and loss_fn."""
+"""Training with the reader's own advantage_fn and loss_fn, and steps that make no update."""
 
 import functools
+import json
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -15,6 +17,8 @@ from support.run.folder import RunFolder
 from support.training.loop import Trainer
 from support.training.preflight import describe
 from tests.helpers import same, smoke, trainer_for
+
+pytestmark = pytest.mark.usefixtures("fake_sampler")
 
 
 def reinforce(logprobs, tokens, settings, scale=1.0):
@@ -104,6 +108,44 @@ def test_a_loss_without_a_gradient_is_not_passed_off_as_training(policy, tmp_pat
     ending = trainer_for(policy, tmp_path, functions=functions, steps=2).train(warn=warnings.append)
     assert ending.message == "Finished 2 steps. None of them gave any signal, so GRPO changed nothing."
     assert "must use `logprobs`" in warnings[-1]
+
+
+def test_a_step_without_signal_moves_nothing(policy, tmp_path):
+    trainer = trainer_for(policy, tmp_path, noise_floor=9, steps=2)
+    assert trainer.train().steps == 2
+    assert [row["no_signal"] for row in trainer.run.metrics()] == [1, 1]
+    assert same(trainer.state.adapters, fresh_adapters(policy.network, 0))
+
+
+def poisoned(policy, folder, is_bad, **overrides):
+    trainer = trainer_for(policy, folder, **overrides)
+
+    def loss_fn(logprobs, tokens, settings):
+        loss, figures = grpo.grpo_loss(logprobs, tokens, settings)
+        return loss * (jnp.nan if is_bad(trainer.session.progress.step + 1) else 1), figures
+
+    trainer.loss_fn = loss_fn
+    return trainer
+
+
+def test_a_gradient_that_is_not_finite_is_skipped_and_counted(policy, tmp_path):
+    trainer = poisoned(policy, tmp_path, lambda step: step == 2)
+    assert trainer.train().message == "Finished 4 steps. 1 skipped, as the gradient was not finite."
+    rows = trainer.run.metrics()
+    assert [row.get("non_finite") for row in rows] == [None, 1, None, None]
+    assert trainer.session.progress.updates == sum(row["no_signal"] < 1 for row in rows) - 1 > 1
+    assert all(jnp.isfinite(array).all() for array in trainer.state.adapters.values())
+    for line in (tmp_path / "metrics.jsonl").read_text().splitlines():
+        json.loads(line, parse_constant=pytest.fail)
+
+
+def test_several_stop_the_run_and_resuming_does_not_replay_them(policy, tmp_path):
+    def is_bad(step):
+        return 2 <= step <= 6
+
+    ending = poisoned(policy, tmp_path, is_bad, steps=8).train()
+    assert (ending.reason, ending.steps, "5 of the last 6 gradients" in ending.message) == ("fault", 6, True)
+    assert poisoned(policy, tmp_path, is_bad, steps=8).train().reason == "finished"
 
 
 class Scaled:

@@ -14,8 +14,8 @@ from support.records import Result
 from support.reward.setup import local_scorer
 from support.settings import load_settings
 from support.training import memory
-from support.training.batches import roll_out, scored_only
 from support.training.learner import Learner
+from support.training.loop import roll_out, scored_only
 from tests.helpers import own_logprobs, random_adapters, rollout_of, smoke
 
 PROMPTS = generate(4, [1], 0, held_out=False)

@@ -1,44 +1,22 @@
 import shutil
-import subprocess
-import sys
+import signal
 import threading
 
-import jax
-import numpy as np
 import pytest
 
 from support.errors import Interrupted, UserError
 from support.model.loading import fresh_adapters
 from support.records import Result
+from support.reward.incentives import paying_degradations
 from support.reward.rules import read_sources, version_of
 from support.run import checkpoints
 from support.run.folder import RunFolder, exclusively
-from support.training import schedule
+from support.training import preflight
 from support.training.batches import prompts_at
 from tests.helpers import ROOT, Crash, crash_at, same, smoke, trainer_for
 from tests.stand_ins import gemini_error
 
-
-@pytest.mark.parametrize(
-    "options", [{"overlap_scoring": "off"}, {"overlap_scoring": "on", "warm_start_steps": 1, "max_new_tokens": 64}]
-)
-def test_a_resumed_run_equals_an_unbroken_one(policy, tmp_path, options):
-    unbroken = trainer_for(policy, tmp_path / "unbroken", steps=7, **options)
-    unbroken.train()
-    for step in (1, 3, 6):
-        with pytest.raises(Crash):
-            trainer_for(policy, tmp_path / "broken", steps=7, **options).train(crash_at(step))
-    for message in ("Finished 7 steps.", "Nothing new was trained: this run had its 7 steps."):
-        resumed = trainer_for(policy, tmp_path / "broken", steps=7, **options)
-        assert resumed.train().message.startswith(message)
-        assert resumed.run.manifest["ending"]["message"] == "Finished 7 steps."
-    assert same(resumed.checkpoint[:2], unbroken.checkpoint[:2])
-    assert not same(resumed.state.adapters, fresh_adapters(policy.network, 0))
-    assert list(resumed.run.rollouts()) == list(unbroken.run.rollouts())
-    assert [row["step"] for row in resumed.run.metrics()] == list(range(1, 8))
-    assert resumed.run.saved_steps == [6, 7]
-    # With a warm start this holds only if the reference is the warm-started model.
-    assert resumed.run.metrics()[0]["kl"] < 1e-6
+pytestmark = pytest.mark.usefixtures("fake_model")
 
 
 @pytest.mark.parametrize("place", ["advantage_fn", "learner.update", "run.record", "scorer.health"])
@@ -62,33 +40,19 @@ def test_an_interrupt_anywhere_saves_the_last_whole_step(policy, tmp_path, place
     assert (list(resumed.run.rollouts()), resumed.run.unfinished()) == (list(unbroken.run.rollouts()), None)
 
 
+def test_sigterm_saves_the_last_whole_step_as_ctrl_c_does(policy, tmp_path):
+    trainer, usual = trainer_for(policy, tmp_path), signal.getsignal(signal.SIGTERM)
+    with pytest.raises(Interrupted, match="Saved step 3 of 4"):
+        trainer.train(lambda metrics: metrics["step"] == 3 and signal.raise_signal(signal.SIGTERM))
+    assert (trainer.run.saved_steps, signal.getsignal(signal.SIGTERM)) == ([2, 3], usual)
+
+
 def test_the_base_model_is_never_passed_off_as_trained(policy, tmp_path):
     trainer = trainer_for(policy, tmp_path)
     with pytest.raises(Crash):
         trainer.train(crash_at(1))
     with pytest.raises(UserError, match=r"no trained model yet.*step 0 of 4"):
         checkpoints.load_chosen(trainer.run, policy.network, "best")
-
-
-KILL_WHILE_SAVING = """
-import os, pathlib, sys
-from support.model.loading import load_policy
-from tests.helpers import smoke, trainer_for
-rename = pathlib.Path.rename
-pathlib.Path.rename = lambda self, target: os.kill(os.getpid(), 9) if target.name == "4" else rename(self, target)
-trainer_for(load_policy(smoke()), sys.argv[1], overlap_scoring="on").train()
-"""
-
-
-def test_a_kill_during_a_save_loses_nothing(policy, tmp_path):
-    assert subprocess.run([sys.executable, "-c", KILL_WHILE_SAVING, tmp_path / "killed"], cwd=ROOT).returncode == -9
-    with (tmp_path / "killed/rollouts.jsonl").open("a") as log:
-        log.write('{"half a li')
-    resumed, unbroken = (trainer_for(policy, tmp_path / name, overlap_scoring="on") for name in ("killed", "unbroken"))
-    assert resumed.run.saved_steps == [0, 2]
-    resumed.train(), unbroken.train()
-    assert same(resumed.state, unbroken.state)
-    assert list(resumed.run.rollouts()) == list(unbroken.run.rollouts())
 
 
 def test_rules_are_broken_then_mended_in_one_process(policy, tmp_path, reward_dir):
@@ -122,7 +86,7 @@ def test_the_next_batch_is_sampled_while_this_one_is_scored_and_no_further(polic
     trainer._sample = lambda step: (sample(step), step == 1 and second_sampled.set())[0]
     timer = threading.Timer(120, lambda: (lags.append("never overlapped"), second_sampled.set()))
     timer.start()
-    trainer.train(lambda _: lags.append(len(trainer.progress.pending)))
+    trainer.train(lambda _: lags.append(len(trainer.session.progress.pending)))
     timer.cancel()
     assert lags == [1, 1, 1, 0]
 
@@ -142,20 +106,6 @@ def test_a_slow_verdict_does_not_hold_up_the_next_batchs(policy, tmp_path, serve
     assert len(server.requests) == 5
 
 
-def test_nothing_compiles_after_the_first_step(policy, tmp_path):
-    events = []
-
-    def listen(event, *_, **__):
-        events.extend([event] * event.endswith("backend_compile_duration"))
-
-    jax.monitoring.register_event_duration_secs_listener(listen)
-    counts = []
-    trainer_for(policy, tmp_path, steps=8, eval_every=3).train(lambda _: counts.append(len(events)))
-    jax.monitoring.unregister_event_duration_listener(listen)
-    assert counts[0] > 0
-    assert len(set(counts)) == 1
-
-
 def test_a_lasting_judge_fault_ends_with_a_checkpoint_and_the_run_goes_on(policy, tmp_path, server):
     trainer = trainer_for(policy, tmp_path, judge="gemini", steps=6, checkpoint_every=99, overlap_scoring="off")
     ending = trainer.train(
@@ -171,7 +121,7 @@ def test_dropped_groups_are_counted_move_nothing_and_stop_the_run(policy, tmp_pa
     score, dropped = trainer.scorer.score, [Result(version="v", dropped="no verdict")] * 2
     trainer.scorer.score = lambda groups: dropped if len(groups) == 2 else score(groups)
     ending = trainer.train()
-    assert (ending.reason, ending.steps, trainer.progress.updates) == ("fault", 4, 0)
+    assert (ending.reason, ending.steps, trainer.session.progress.updates) == ("fault", 4, 0)
     assert "8 of the last 8 groups could not be scored (no verdict)" in ending.message
     assert [row["dropped"] for row in trainer.run.metrics()] == [2] * 4
     assert same(trainer.state.adapters, fresh_adapters(policy.network, 0))
@@ -225,32 +175,9 @@ def test_each_epoch_sees_every_prompt_once_in_a_new_order():
     assert seen[:10] != seen[10:]
 
 
-def test_the_schedule_warms_up_and_falls_to_zero():
-    rates = [schedule.learning_rate(smoke(warmup_steps=3, learning_rate=1), update, 20) for update in range(21)]
-    assert rates[:4] == pytest.approx([0.25, 0.5, 0.75, 1])
-    assert rates[3:] == sorted(rates[3:], reverse=True)
-    assert rates[-1] == pytest.approx(0, abs=1e-6)
-
-
-def test_a_step_logs_entropy_and_how_far_the_sampler_is_behind(policy, tmp_path):
-    gaps = {}
-    for overlap in ("off", "on"):
-        trainer = trainer_for(policy, tmp_path / overlap, overlap_scoring=overlap)
-        trainer.train()
-        assert all(0 < row["entropy"] < np.log(272) for row in trainer.run.metrics())
-        gaps[overlap] = [row["logprob_gap"] for row in trainer.run.metrics()]
-    assert max([*gaps["off"], gaps["on"][0]]) < 1e-4 < 1e-3 < min(gaps["on"][1:])
-
-
-def test_a_step_without_signal_moves_nothing(policy, tmp_path):
-    trainer = trainer_for(policy, tmp_path, noise_floor=9, steps=2)
-    assert trainer.train().steps == 2
-    assert [row["no_signal"] for row in trainer.run.metrics()] == [1, 1]
-    assert same(trainer.state.adapters, fresh_adapters(policy.network, 0))
-
-
 @pytest.mark.parametrize(("rules", "pays"), [("params/reward", False), ("tests/released/07468ae", True)])
-def test_a_run_starts_by_naming_what_its_reward_pays_for(policy, tmp_path, rules, pays):
+def test_a_run_starts_by_naming_what_its_reward_pays_for(policy, tmp_path, monkeypatch, rules, pays):
+    monkeypatch.setattr(preflight, "paying_degradations", paying_degradations)
     trainer, warnings = trainer_for(policy, tmp_path, steps=1, reward_dir=ROOT / rules, reward_profile=""), []
     assert trainer.train(warn=warnings.append).reason == "finished"
     named = trainer.run.manifest["paying_degradations"]

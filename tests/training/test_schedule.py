@@ -6,12 +6,15 @@ from support.settings import load_settings
 from support.training.schedule import learning_rate
 from tests.helpers import Crash, SimulatedClock, crash_at, smoke, trainer_for
 
+pytestmark = pytest.mark.usefixtures("fake_model")
+
 HOUR = 3600
 
 
 def timed(policy, folder, seconds, **overrides):
     """A trainer whose step n takes `seconds(n)` on a simulated clock."""
-    trainer = trainer_for(policy, folder, clock := SimulatedClock(), checkpoint_every=999, **overrides)
+    clock = SimulatedClock()
+    trainer = trainer_for(policy, folder, clock, **{"checkpoint_every": 999} | overrides)
     sample = trainer._sample
     trainer._sample = lambda step: (clock.sleep(seconds(step + 1)), sample(step))[1]
     return trainer
@@ -19,6 +22,13 @@ def timed(policy, folder, seconds, **overrides):
 
 def rates(run):
     return [row["learning_rate"] for row in run.metrics()]
+
+
+def test_the_schedule_warms_up_and_falls_to_zero():
+    rates = [learning_rate(smoke(warmup_steps=3, learning_rate=1), update, 20) for update in range(21)]
+    assert rates[:4] == pytest.approx([0.25, 0.5, 0.75, 1])
+    assert rates[3:] == sorted(rates[3:], reverse=True)
+    assert rates[-1] == pytest.approx(0, abs=1e-6)
 
 
 @pytest.mark.parametrize(("first", "then"), [({"steps": 4}, {"steps": 8}), ({"steps": 0, "epochs": 0.5}, {"steps": 0})])

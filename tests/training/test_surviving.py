@@ -1,21 +1,20 @@
 """Faults that a nine-hour run will meet."""
 
 import errno
-import json
 import math
 import shutil
 
 import httpx2
-import jax.numpy as jnp
 import pytest
 
-from support import grpo
 from support.errors import UserError
 from support.reward.setup import local_scorer
 from support.run import checkpoints, clock
 from support.run.folder import RunFolder
 from tests.helpers import SimulatedClock, files_in, same, serving, smoke, trainer_for
 from tests.stand_ins import gemini_error
+
+pytestmark = pytest.mark.usefixtures("fake_model")
 
 NINE_HOURS = {"time_limit_hours": 9, "steps": 6, "eval_every": 3}
 
@@ -80,37 +79,6 @@ def test_an_outage_without_end_stops_the_run_with_its_steps_saved(policy, tmp_pa
     assert (ending.reason, trainer.run.saved_steps[-1], len(trainer.run.metrics())) == (reason, 1, 1)
     assert "outage" in (said[-1] if hours else ending.message)
     assert 1700 < trainer.clock.now() <= (1800 if hours else 2500)
-
-
-def poisoned(policy, folder, is_bad, **overrides):
-    trainer = trainer_for(policy, folder, **overrides)
-
-    def loss_fn(logprobs, tokens, settings):
-        loss, figures = grpo.grpo_loss(logprobs, tokens, settings)
-        return loss * (jnp.nan if is_bad(trainer.progress.step + 1) else 1), figures
-
-    trainer.loss_fn = loss_fn
-    return trainer
-
-
-def test_a_gradient_that_is_not_finite_is_skipped_and_counted(policy, tmp_path):
-    trainer = poisoned(policy, tmp_path, lambda step: step == 2)
-    assert trainer.train().message == "Finished 4 steps. 1 skipped, as the gradient was not finite."
-    rows = trainer.run.metrics()
-    assert [row.get("non_finite") for row in rows] == [None, 1, None, None]
-    assert trainer.progress.updates == sum(row["no_signal"] < 1 for row in rows) - 1 > 1
-    assert all(jnp.isfinite(array).all() for array in trainer.state.adapters.values())
-    for line in (tmp_path / "metrics.jsonl").read_text().splitlines():
-        json.loads(line, parse_constant=pytest.fail)
-
-
-def test_several_stop_the_run_and_resuming_does_not_replay_them(policy, tmp_path):
-    def is_bad(step):
-        return 2 <= step <= 6
-
-    ending = poisoned(policy, tmp_path, is_bad, steps=8).train()
-    assert (ending.reason, ending.steps, "5 of the last 6 gradients" in ending.message) == ("fault", 6, True)
-    assert poisoned(policy, tmp_path, is_bad, steps=8).train().reason == "finished"
 
 
 def largest(folder):
@@ -183,7 +151,7 @@ def test_a_full_backup_does_not_stop_training_and_can_still_be_resumed(policy, t
     trainer, said, copy = trainer_for(policy, tmp_path / "run", backup_dir=tmp_path / "drive"), [], shutil.copyfile
 
     def copy_until_full(source, target):
-        if trainer.progress.step > 2 and "adam" in str(target):
+        if trainer.session.progress.step > 2 and "adam" in str(target):
             raise OSError(errno.ENOSPC, "No space left on device")
         return copy(source, target)
 

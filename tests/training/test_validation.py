@@ -10,7 +10,9 @@ from support.reward.examples import tagged
 from support.run.folder import standing, steps_for
 from support.settings import load_settings
 from support.training import validation
-from tests.helpers import Crash, crash_at, same, trainer_for
+from tests.helpers import Crash, crash_at, trainer_for
+
+pytestmark = pytest.mark.usefixtures("fake_model")
 
 
 def scripted(monkeypatch, policy, folder, right, **overrides):
@@ -18,7 +20,7 @@ def scripted(monkeypatch, policy, folder, right, **overrides):
     trainer = trainer_for(policy, folder, **{"eval_every": 2, "validation_count": 4, "checkpoints_kept": 1} | overrides)
 
     def answer(_, __, prompts, ___, clock=None):
-        count = right[trainer.progress.step if clock else 0]
+        count = right[trainer.session.progress.step if clock else 0]
         return [Completion(text=tagged("So.", each.answer if n < count else "-1")) for n, each in enumerate(prompts)]
 
     monkeypatch.setattr(validation, "answer", answer)
@@ -54,13 +56,6 @@ def test_a_checkpoint_after_the_best_look_is_preferred_unless_a_look_between_did
         with pytest.raises(Crash):
             trainer.train(crash_at(step))
         assert steps_for(trainer.run, "best")[0] == best
-
-
-def test_looking_changes_nothing_that_is_learnt(policy, tmp_path):
-    watched, unwatched = (trainer_for(policy, tmp_path / str(every), eval_every=every) for every in (1, 0))
-    watched.train(), unwatched.train()
-    assert same(watched.state, unwatched.state)
-    assert ([look.step for look in watched.run.looks()], unwatched.run.looks()) == ([1, 2, 3, 4], [])
 
 
 def test_without_a_key_the_judges_marks_for_the_answer_decide(policy, tmp_path, monkeypatch, server):

@@ -1,0 +1,1 @@
+from tests.training.fakes import fake_model, fake_sampler, quick_start  # noqa: F401
