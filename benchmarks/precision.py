@@ -8,8 +8,8 @@ from support.model.loading import Policy, fresh_adapters, load_policy
 from support.model.network import Arrays, Network
 from support.records import Rollout
 from support.settings import load_settings
-from support.training.batches import roll_out
 from support.training.learner import Learner
+from support.training.loop import roll_out
 
 SIZES = {"prompts_per_step": 4, "generations": 4, "lora_layers": 1}
 

@@ -111,7 +111,7 @@ def settings(profile: Profile = "laptop", sets: Sets = None, out: Out = None) ->
 def trial(profile: Profile = "laptop", sets: Sets = None, out: Out = None) -> None:
     """Take a few steps with the settings that `run` would use, and print their time, memory and cost."""
     from support.run.choices import choose
-    from support.training.forecast import try_out
+    from support.training.trial import try_out
 
     table = try_out(choose(*_run_options(profile, sets, out)).settings, _say)
     print("", *(f"{name:<{max(map(len, table))}}  {value}" for name, value in table.items()), sep="\n")

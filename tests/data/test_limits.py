@@ -7,8 +7,9 @@ import pytest
 from support.errors import UserError
 from support.model.chat import Chat
 from support.run.choices import SIZED, choose
+from support.training.batches import warnings_from
 from support.training.prompts import choose_prompts, ensure_prompts
-from support.training.trial import try_a_batch, warnings_from
+from support.training.trial import try_a_batch
 from tests.helpers import smoke
 
 STORY = "A farmer counts the hens in each of his barns, and then counts them all again to be sure. " * 3
