@@ -5,7 +5,7 @@ accelerator: tpu
 chip_memory_gib: 16
 prompts_per_step: 4
 eval_batch: 16
-# 314 with a key, for an interval near 5 points either way.
+# 314 with a gold answer, for an interval near 5 points either way.
 heldout_count: 448
 validation_count: 48
 time_limit_hours: 1.5

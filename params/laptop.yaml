@@ -1,4 +1,4 @@
-# SmolLM2-135M on a CPU, with generated problems: no key, no data download, no accelerator. GRPO alone teaches it.
+# SmolLM2-135M on a CPU, with generated problems: no API key, no data download, no accelerator. GRPO alone teaches it.
 profile: laptop
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 data: generated

@@ -36,7 +36,7 @@ class Batch:
 
     @property
     def correct(self) -> np.ndarray:
-        """[groups, completions]: 1 or 0, and NaN for a prompt without a key."""
+        """[groups, completions]: 1 or 0, and NaN for a prompt without a gold answer."""
         return np.array([[score.facts.correct for score in group] for group in self.scores], float)
 
     @property
@@ -96,7 +96,7 @@ def grpo_advantages(batch: Batch) -> np.ndarray:
 
 
 def group_accuracy(scores: Sequence[Score]) -> float | None:
-    """The share of a group that is correct, or None for a prompt without a key."""
+    """The share of a group that is correct, or None for a prompt without a gold answer."""
     correct = [score.facts.correct for score in scores]
     return None if None in correct else correct.count(True) / len(correct)
 
@@ -106,7 +106,7 @@ def outcome_advantages(rewards: Sequence[float], accuracy: float | None, setting
 
     `grpo` divides by the rewards' standard deviation, and `dr_grpo` by nothing. `max_rl` divides by
     the group's accuracy, if any answer is right, so that a rare success on a hard prompt weighs most;
-    without a key it divides as `grpo` does. All are 0 where the rewards span less than `noise_floor`.
+    without a gold answer it divides as `grpo` does. All are 0 where the rewards span less than `noise_floor`.
     """
     values = np.asarray(rewards, float)
     if np.ptp(values) < settings.noise_floor or not np.ptp(values):
@@ -157,7 +157,7 @@ def thought_advantages(thoughts: Sequence[Step], ending: float, penalty: float) 
 
 
 def _takes_thought_credit(score: Score) -> bool:
-    """Whether it has a key and is whole. Thought credit would erase the penalty of a broken completion."""
+    """Whether it has a gold answer and is whole. Thought credit would erase the penalty of a broken completion."""
     facts = score.facts
     broken = facts.truncated or facts.loop or facts.addresses_grader or score.reward == DISQUALIFIED
     return facts.well_formed and facts.correct is not None and not broken

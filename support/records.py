@@ -171,7 +171,7 @@ class Facts(Record):
     """In words."""
     text_after_answer: bool = False
     unreadable: bool = False
-    """The judge could rate the prompt, but not this completion of it, which therefore has the lowest marks."""
+    """The judge could rate the prompt, but not this completion of it, which therefore has the lowest scores."""
     unsure: bool = False
     """Neither code nor a judge could say whether the answer is right, so it does not count as `correct`."""
 
@@ -203,11 +203,11 @@ class Score(Record):
     penalties: dict[str, float] = Field(default={}, exclude_if=lambda taken: not taken)
     """What each of the user's own PENALTIES took off the reward, by its name."""
     judge_score: float | None = Field(default=None, exclude_if=lambda score: score is None)
-    """The mean of the judge's marks, from 1 to 5."""
+    """The mean of the judge's scores, from 1 to 5."""
 
     @property
     def merit(self) -> float:
-        """From 0 to 1: whether the answer is right, or without a key the judge's marks for it."""
+        """From 0 to 1: whether the answer is right, or without a gold answer the judge's scores for it."""
         return (self.tiers.correctness + 1) / 2 if self.facts.correct is None else float(self.facts.correct)
 
 
@@ -225,15 +225,15 @@ class LoggedGroup(Group, Result):
     step: int
 
 
-class Look(Record):
+class ValidationResult(Record):
     """A line of validation.jsonl: how one checkpoint did on the validation prompts."""
 
     step: int
     gain: float
-    """The mean change from the base model, from -1 to 1: in correctness, or in the judge's marks without a key."""
+    """The mean change from the base model, from -1 to 1: in correctness, as `Score` gives it."""
     n: int
     """The prompts that could be scored."""
     correct: float | None = None
     base_correct: float | None = None
-    """Both are shares of the prompts that have a key."""
+    """Both are shares of the prompts that have a gold answer."""
     seconds: float

@@ -66,9 +66,9 @@ class DataSettings(Section):
     validation_count: Whole = 64
     """More prompts kept from training, to watch it and to choose a checkpoint. None is also held out."""
     open_ended_share: Share = 0.7
-    """The share of the mix that has no answer key."""
+    """The share of the mix that has no gold answer."""
     heldout_open_ended_share: Share = 1
-    """The most that this share may be among the held-out prompts, so that enough of them have a key."""
+    """The most that this share may be among the held-out prompts, so that enough of them have a gold answer."""
     include_math: bool = False
     """Add the MATH data set to the mix."""
     sources_dir: Location = ""
@@ -121,7 +121,7 @@ class TrainingSettings(Section):
     beta: Amount = 0.04
     """The weight of the KL term. With 0, the reference model is not run and there is no KL curve."""
     clip: Positive = 0.2
-    """A token's importance weight is at most 1 + `clip`. It matters on batches that are one update late."""
+    """A token's importance weight is at most 1 + `clip`. It matters on batches that are one update off-policy."""
     noise_floor: Amount = 0.05
     """A group whose rewards span less than this has no outcome advantage."""
     credit: Literal["outcome", "thought"] = "outcome"
@@ -192,7 +192,7 @@ class JudgeSettings(Section):
     spending_cap: Amount = 20
     """The most dollars to spend on the judge, over all of a run's sessions."""
     local_judge_model: Location = SMOLLM2
-    """The model that `judge: local` loads. The default marks no better than chance.
+    """The model that `judge: local` loads. The default is no better than chance.
     `kaggle` names Gemma 3 12B. `colab` and `gpu` name none, so there you must."""
     judge_devices: Whole = 0
     """Devices that the local judge takes from the mesh. With 0 it shares the policy's first."""
@@ -267,8 +267,8 @@ class EvaluationSettings(Section):
     """Evaluation and export"""
 
     eval_every: Literal["auto"] | Whole = "auto"
-    """Steps between looks at the validation prompts; 0 is never.
-    With `auto`, the looks write a tenth as many completions as training does."""
+    """Steps between validations; 0 is never.
+    With `auto`, they write a tenth as many completions as training does."""
     eval_step: Literal["best", "last"] | Whole = "best"
     """The checkpoint to evaluate and export: `best` on the validation prompts, `last`, or a kept step."""
     eval_batch: Count = 32
@@ -361,7 +361,7 @@ class Settings(
             if judge.judge == "local" and not (judge.judge_model or judge.local_judge_model):
                 raise ValueError(
                     f"{name} is local, and this profile has no local judge: set local_judge_model to a model "
-                    "that marks well and fits beside the policy, or choose gemini or openai"
+                    "that judges well and fits beside the policy, or choose gemini or openai"
                 )
         if self.write_criteria and self.judge not in ("gemini", "openai"):
             raise ValueError("write_criteria needs a judge that writes text: gemini or openai")
@@ -420,8 +420,8 @@ class Settings(
             return self.judge != "none" or bool(self.reward_url)
         return self.overlap_scoring == "on"
 
-    def steps_between_looks(self, validation_prompts: int) -> int:
-        """What `eval_every` comes to. 0 if there are no looks."""
+    def validation_interval(self, validation_prompts: int) -> int:
+        """What `eval_every` comes to. 0 if there is no validation."""
         if self.eval_every == "auto":
             return math.ceil(10 * validation_prompts / self.samples_per_step)
         return self.eval_every if validation_prompts else 0

@@ -69,7 +69,7 @@ class SimulatedClock(Clock):
 
 
 def trainer_for(policy, folder, clock=None, functions=None, **overrides):
-    """It takes no looks at the validation prompts unless `eval_every` is given."""
+    """It does not validate unless `eval_every` is given."""
     from support.reward.setup import make_scorer
     from support.training.loop import Trainer
 

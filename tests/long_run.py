@@ -13,7 +13,7 @@ from dataclasses import replace
 from support.data.mix import Mix
 from support.evaluation import heldout
 from support.evaluation.grading import grade
-from support.records import Completion, Group, LoggedGroup, Look, Prompt, Tiers
+from support.records import Completion, Group, LoggedGroup, Prompt, Tiers, ValidationResult
 from support.reward.examples import tagged
 from support.reward.setup import local_scorer
 from support.run.clock import Clock
@@ -165,7 +165,7 @@ def full_size_run(folder, server):
         metrics |= {"non_finite": 1, "outage_seconds": 360} if step in (90, 91) else {}
         log_step(run, step, scored, **metrics)
     gains = {100: 0.08, 200: 0.19, 300: 0.3, EVALUATED: 0.36, 500: 0.33, 600: -0.2}
-    run.write_looks(Look(step=step, gain=gain, n=128, seconds=60) for step, gain in gains.items())
+    run.write_validations(ValidationResult(step=step, gain=gain, n=128, seconds=60) for step, gain in gains.items())
     items = _items(rng, run)
     save_mix(run, Mix(train=[_siblings()], heldout=[item.prompt for item in items]))
     for step in (EVALUATED, STEPS):

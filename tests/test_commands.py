@@ -16,8 +16,8 @@ from tests.helpers import command, files_in, trainer_for
 def trained(policy, tmp_path_factory):
     trainer = trainer_for(policy, tmp_path_factory.mktemp("commands") / "run", eval_every=2)
     trainer.train()
-    first, last = trainer.run.looks()
-    trainer.run.write_looks([first.model_copy(update={"gain": 0.5}), last])
+    first, last = trainer.run.validations()
+    trainer.run.write_validations([first.model_copy(update={"gain": 0.5}), last])
     return trainer.run.path
 
 

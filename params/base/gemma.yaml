@@ -4,7 +4,7 @@ dtype: bfloat16
 data: mix
 prompt_count: 5000
 open_ended_share: 0.7
-# Of these, 493 have a key. That puts the 95% interval of a change in correctness near 4 points either way.
+# Of these, 493 have a gold answer. That puts the 95% interval of a change in correctness near 4 points either way.
 heldout_count: 704
 heldout_open_ended_share: 0.3
 validation_count: 128
@@ -22,6 +22,6 @@ max_grad_norm: 0.1
 epochs: 1
 credit: outcome
 judge: gemini
-# The default marks no better than chance, and Gemma 3 12B needs chips of its own.
+# The default is no better than chance, and Gemma 3 12B needs chips of its own.
 local_judge_model: ""
 spending_cap: 20

@@ -94,7 +94,7 @@ def read_gold(value: Any, column: str, question: str, any_is_right: bool = False
         return _from_list(value, column, question, any_is_right)
     text = as_text(value, column)
     if isinstance(value, Rounded):
-        return Gold(text, (value.stored,), remark="The sheet rounds the key, so the stored number is right too")
+        return Gold(text, (value.stored,), remark="The sheet rounds the gold answer, so the stored number is right too")
     if isinstance(value, Number | float):
         return Gold(text.removesuffix(".0"))
     for damage, pattern in _EXCEL_DAMAGE.items():
@@ -209,7 +209,7 @@ def _from_object(value: dict[str, Any], column: str, question: str) -> Gold:
     names = [name for name in (*_INSIDE, "aliases") if name in value]
     if not names:
         raise ValueError(
-            f"{column!r} holds {', '.join(value)}; name the key (--column answer={column}.NAME), "
+            f"{column!r} holds {', '.join(value)}; name the gold answer (--column answer={column}.NAME), "
             "or leave it to a `check` (--column answer=)"
         )
     name = next((name for name in names if not is_blank(value[name])), names[0])
@@ -255,7 +255,7 @@ def _boxed_result(solution: str, question: str) -> Gold | None:
         joints.add(gap["word"])
     if len(parts) > 1 and ("or" not in joints or _ASKS_FOR_ALL.search(question)):
         return Gold(", ".join(parts), working=working, remark="The solution ends in several boxes, and all are needed")
-    remark = "The solution's boxes differ, and the last is the key"
+    remark = "The solution's boxes differ, and the last is the gold answer"
     if len(parts) > 1:
         remark += ", or one offered beside it"
     return Gold(parts[-1], tuple(parts[:-1]), working, remark)

@@ -265,7 +265,7 @@ def _add_public(mix: Mix, chooser: _Chooser, settings: DataSettings, counts: dic
     @functools.cache
     def pools(name: str, split: str) -> dict[str | None, list[Prompt]]:
         rows = _read_source(SOURCES[name], split, settings.sources_dir)
-        mix.left_out += [LeftOut(name, "category not in the mix, or no single key")] * rows.count(None)
+        mix.left_out += [LeftOut(name, "category not in the mix, or no single gold answer")] * rows.count(None)
         mix.licences[f"{name} ({SOURCES[name].hub_id})"] = SOURCES[name].licence
         by_domain: dict[str | None, list[Prompt]] = {}
         # Sorted first, so that the order of a source's rows does not change the mix.

@@ -166,7 +166,7 @@ class Reader:
             elif is_wordy and plain(column) == "solution" and not self._gold_is_mapped:
                 raise self._refusal(
                     draft.where,
-                    f"{column!r} reads like working, but marks no result; say whether it is the key "
+                    f"{column!r} reads like working, but marks no result; say whether it is the gold answer "
                     f"(--column answer={column}) or a model response (--column reference={column})",
                 )
 
@@ -203,7 +203,7 @@ class Reader:
         label = picks[readings[0]]
         if "answer_text" not in readings:
             draft.gold = replace(draft.gold, text=label)
-            draft.remarks.append(f"The key in {column!r} {KEY_READINGS[readings[0]]}")
+            draft.remarks.append(f"The gold answer in {column!r} {KEY_READINGS[readings[0]]}")
         others = {readings_of(alias, draft.options).get("answer_text") for alias in draft.gold.aliases}
         if others - {label, None} and "aliases" not in self._mapping:
             raise self._refusal(draft.where, "several options are marked as right, and only one can be; keep one")
@@ -219,7 +219,7 @@ class Reader:
         for draft, mark in marks:
             if mark and semicolons and shown == {","}:
                 draft.gold = replace(draft.gold, text=with_decimal_point(draft.gold.text))
-                draft.remarks.append("A comma in the key is read as the decimal mark, and a point as thousands")
+                draft.remarks.append("A comma in the gold answer is read as the decimal mark, and a point as thousands")
             elif mark == "," or (mark == "?" and semicolons and not shown):
                 raise self._refusal(
                     draft.where,
@@ -233,7 +233,7 @@ class Reader:
 
         def refusal(draft: Draft, suspect: str, column: str) -> UserError:
             fix = f"take it (--column answer={column}), or say that there is none (--column answer=)"
-            return self._refusal(draft.where, f"there is no key, but {suspect} looks like one; {fix}")
+            return self._refusal(draft.where, f"there is no gold answer, but {suspect} looks like one; {fix}")
 
         bare = [draft for draft in drafts if _BARE_ANSWER.fullmatch(draft.reference or "")]
         if 2 * len(bare) > len(drafts) and "reference" not in self._mapping:
@@ -250,7 +250,7 @@ class Reader:
         for draft in drafts:
             remarks = [*draft.remarks, draft.gold.remark]
             if not draft.gold.text and self._mapping.get("answer") != "":
-                remarks.append("There is no key, so a judge or a `check` must score the answers")
+                remarks.append("There is no gold answer, so a judge or a `check` must score the answers")
             for remark in filter(None, remarks):
                 places.setdefault(remark, []).append(draft.where)
         return [f"{remark} ({_some(rows, len(drafts))})." for remark, rows in places.items()]
@@ -265,7 +265,7 @@ def _take_results_from_references(drafts: list[Draft]) -> None:
     for draft, gold in results:
         if gold and len(gold.text) <= MAX_GOLD_CHARS:
             draft.gold, draft.gold_column = gold, draft.reference_column
-            draft.remarks.append(f"The key is the result marked in {draft.reference_column!r}")
+            draft.remarks.append(f"The gold answer is the result marked in {draft.reference_column!r}")
 
 
 def _relabel(drafts: list[Draft]) -> None:
@@ -289,7 +289,7 @@ def _drop_placeholders(drafts: list[Draft]) -> None:
             draft.gold = Gold()
             remark = f"is taken for a placeholder; keep it with --column answer_text={draft.gold_column}"
         else:
-            remark = "is kept as the key, though it may be a placeholder"
+            remark = "is kept as the gold answer, though it may be a placeholder"
         draft.remarks.append(f"{text!r} {remark}")
 
 

@@ -22,7 +22,7 @@ from tqdm import tqdm
 
 from support.evaluation.audit import Audit
 from support.evaluation.heldout import Item
-from support.records import Group, Look, Score, Span
+from support.records import Group, Score, Span, ValidationResult
 from support.run.folder import RunFolder
 
 BASE, TRAINED, FAULT, CHOSEN = "#8a8f98", "#1f6fb2", "#c8452f", "#3a9367"
@@ -99,12 +99,18 @@ def separate_curves(metrics: list[dict[str, Any]]) -> dict[str, Figure]:
 
 
 @mpl.rc_context(STYLE)
-def validation_curve(looks: Sequence[Look], chosen_step: int | None) -> Figure:
+def validation_curve(results: Sequence[ValidationResult], chosen_step: int | None) -> Figure:
     """The gain over the base model at each validation, with the evaluated step marked."""
     figure = Figure(figsize=(4.2, 2.6))
     axes = figure.subplots()
     axes.axhline(0, color=BASE, linewidth=1)
-    axes.plot([look.step for look in looks], [100 * look.gain for look in looks], "o-", color=TRAINED, markersize=4)
+    axes.plot(
+        [result.step for result in results],
+        [100 * result.gain for result in results],
+        "o-",
+        color=TRAINED,
+        markersize=4,
+    )
     if chosen_step is not None:
         axes.axvline(chosen_step, color=CHOSEN, linewidth=1.5, zorder=1, label=f"evaluated: step {chosen_step}")
         axes.legend(loc="lower right", bbox_to_anchor=(1, 1), borderaxespad=0)

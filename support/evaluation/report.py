@@ -64,7 +64,7 @@ _THEME = {"#000000": "muted", plots.BASE: "muted", plots.TRAINED: "accent", plot
 def write_report(run: RunFolder, items: Sequence[Item]) -> Path:
     """Write report.html from the run's logs, its stored evaluation and these graded items. Returns its path."""
     evaluation = read_evaluation(run.path)
-    metrics, manifest, validations = run.metrics(), run.manifest, run.looks()
+    metrics, manifest, validations = run.metrics(), run.manifest, run.validations()
     findings = audit(run)
     excerpt = excerpt_of(run, [example for finding in findings for example in finding.examples])
     heldout = [_heldout_entry(item) for item in items]

@@ -83,7 +83,7 @@ def evaluate_step(
     items = grader.grade(items)
     checkable = {index: prompts[index] for index, item in enumerate(items) if item.facts["base"].correct is not None}
     if samples and not checkable:
-        say("No prompt has a key or a `check`, so there is no pass@k.")
+        say("No prompt has a gold answer or a `check`, so there is no pass@k.")
     elif samples:
         asked = list(checkable.values())
         for model, own in (("base", fresh_adapters(policy.network, 0)), ("trained", adapters)):

@@ -106,7 +106,7 @@ def score_groups(scorer: Scorer, groups: Sequence[Group]) -> list[Result]:
             continue
         if group.answer is None and not (health := scorer.health()).has_judge and not health.has_check:
             raise UserError(
-                f"Nothing can score the row for {group.prompt[:60]!r}: it has no key (its other columns are "
+                f"Nothing can score the row for {group.prompt[:60]!r}: it has no gold answer (its other columns are "
                 f"{list(group.extra)}), reward.py has no `check`, and there is no judge. Give it one of these."
             )
         log.warning("The completions for %r get 0, as they could not be scored: %s", group.prompt[:60], result.dropped)

@@ -80,7 +80,7 @@ def paying_degradations(scorer: Scorer, prompts: Sequence[Prompt]) -> list[Payin
 
     They are tried on right and wrong solutions made from the references of a few prompts, and on
     built-in ones where the prompts give too few and no `check` would be thrown by them. No judge
-    is called: a local scorer that has one is given equal marks. What cannot be scored is passed over.
+    is called: a local scorer that has one is given equal scores. What cannot be scored is passed over.
     """
     found = [each for solution in _solutions(prompts, scorer) for each in gains(scorer, solution)]
     by_name = ([each for each in found if each.name == name] for name in DEGRADATIONS)

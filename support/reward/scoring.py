@@ -209,7 +209,7 @@ def rate_apart(
 ) -> list[tuple[Reading, Rating]]:
     """Each reading with its rating, from a call of its own.
 
-    One that the judge cannot read gets the lowest marks and the fact `unreadable`. Raises Unreadable if even an
+    One that the judge cannot read gets the lowest scores and the fact `unreadable`. Raises Unreadable if even an
     empty completion gets no verdict, since none of the real ones is then to blame.
     """
 
@@ -241,7 +241,7 @@ def _ask(
 def _blame(judge: Judge, error: Unreadable, rated_apart: list[Reading]) -> None:
     """Tell the judge whether its own limits are why a group had to be rated apart.
 
-    Raises `error` if every verdict was cut off: the cap is then to blame, and the lowest marks would be a guess.
+    Raises `error` if every verdict was cut off: the cap is then to blame, and the lowest scores would be a guess.
     """
     unreadable = [reading for reading in rated_apart if reading.facts.unreadable]
     unexplained = [reading for reading in unreadable if not runs_on(reading)]

@@ -146,7 +146,7 @@ def estimate(
 ) -> Estimate:
     """The run's calls to the judge and their size, for completions half as long as their cap and no cache hits."""
     calls = settings.steps * settings.prompts_per_step or round(settings.epochs * len(train))
-    if every := settings.steps_between_looks(len(validation)):
+    if every := settings.validation_interval(len(validation)):
         calls += math.ceil(calls / settings.prompts_per_step / every) * len(validation)
     requests = [rating_request(rubric, prompt, [])[0] for prompt in train[:200]]
     fixed = sum(len(each.instructions + each.document) for each in requests) / len(requests) / CHARS_PER_TOKEN

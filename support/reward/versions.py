@@ -212,7 +212,7 @@ def _probe(sources: Sources, profile: str, rows: list[dict[str, Any]]) -> None:
 
 
 def _cases(rules: Rules, rubric: Rubric, prompts: list[Prompt]) -> Iterator[tuple[Prompt, str, Facts, Rating | None]]:
-    """Arguments for the rules' `score`: each completion with no judge, with low to high marks, and flagged."""
+    """Arguments for the rules' `score`: each completion with no judge, with low to high scores, and flagged."""
     for prompt in prompts:
         watched = _WatchedPrompt(**dict(prompt))
         verdicts = (True, False) if rules.has_check or has_own_scorer(prompt) else (None,)

@@ -18,7 +18,7 @@ from pydantic import TypeAdapter, ValidationError
 from support.errors import UserError
 from support.model.network import Arrays, Network
 from support.records import Rollout
-from support.run.folder import RunFolder, best_look, steps_for
+from support.run.folder import RunFolder, best_validation, steps_for
 from support.run.storage import refuse_newer
 
 FORMAT_VERSION = 1
@@ -94,7 +94,7 @@ def save(run: RunFolder, network: Network, checkpoint: Checkpoint) -> None:
 
 def prune(run: RunFolder) -> None:
     """Delete all checkpoints but the latest `checkpoints_kept` and the best."""
-    scratch, best = run.checkpoints.parent / ".unfinished", best_look(run)
+    scratch, best = run.checkpoints.parent / ".unfinished", best_validation(run)
     for step in run.saved_steps[: -run.settings.checkpoints_kept]:
         if (run.checkpoints / str(step) / "progress.json").exists() and not (best and best.step == step):
             scratch.mkdir(exist_ok=True)

@@ -14,7 +14,7 @@ from typing import Any
 import filelock
 
 from support.errors import UserError
-from support.records import LoggedGroup, Look, Prompt
+from support.records import LoggedGroup, Prompt, ValidationResult
 from support.run import backup
 from support.run.manifest import Manifest, SetBy, new_manifest, origin, read_manifest, saved_steps, write_manifest
 from support.run.storage import write_whole, writing_to
@@ -241,12 +241,12 @@ class RunFolder:
     def metrics(self) -> list[dict[str, Any]]:
         return [json.loads(line) for line in self._lines("metrics.jsonl")]
 
-    def looks(self) -> list[Look]:
+    def validations(self) -> list[ValidationResult]:
         """Each validation, in order."""
-        return [Look.model_validate_json(line) for line in self._lines("validation.jsonl")]
+        return [ValidationResult.model_validate_json(line) for line in self._lines("validation.jsonl")]
 
-    def write_looks(self, looks: Iterable[Look]) -> None:
-        write_whole(self.path / "validation.jsonl", "".join(look.model_dump_json() + "\n" for look in looks))
+    def write_validations(self, results: Iterable[ValidationResult]) -> None:
+        write_whole(self.path / "validation.jsonl", "".join(result.model_dump_json() + "\n" for result in results))
 
 
 @contextlib.contextmanager
@@ -266,7 +266,7 @@ def exclusively(folder: Path, purpose: str) -> Iterator[None]:
         lock.release()
 
 
-def best_look(run: RunFolder) -> Look | None:
+def best_validation(run: RunFolder) -> ValidationResult | None:
     return next(iter(_ranked(run)), None)
 
 
@@ -284,29 +284,31 @@ def steps_for(run: RunFolder, wanted: int | str) -> list[int]:
     trained = [step for step in run.saved_steps[::-1] if step or run.settings.starts_trained]
     if not trained and (run.manifest.get("ending") or {}).get("reason") not in ("finished", "time", "spending cap"):
         raise UserError(f"There is no trained model yet. {run.unfinished()}")
-    best = [_best_step(run), *(look.step for look in _ranked(run))] if wanted == "best" else []
+    best = [_best_step(run), *(result.step for result in _ranked(run))] if wanted == "best" else []
     return list(dict.fromkeys(best + trained)) or [0]
 
 
 def standing(run: RunFolder, step: int) -> str:
     """What this step is to the run, in words that follow its number."""
-    last, best, count = run.saved_steps[-1], best_look(run), len(run.looks())
+    last, best, count = run.saved_steps[-1], best_validation(run), len(run.validations())
     if best and best.step == step and count > 1:
         rank = f"the best of {count} on the validation prompts"
         return f"the last, and {rank}" if step == last else f"{rank} (training went on to step {last})"
     return "the last" if step == last else f"of the {last} that were trained"
 
 
-def _ranked(run: RunFolder) -> list[Look]:
+def _ranked(run: RunFolder) -> list[ValidationResult]:
     """The validations of checkpoints that are kept, from the best down. Of equals, the later is better."""
     kept = set(run.saved_steps)
-    return sorted((look for look in run.looks() if look.step in kept), key=lambda look: (-look.gain, -look.step))
+    return sorted(
+        (result for result in run.validations() if result.step in kept), key=lambda result: (-result.gain, -result.step)
+    )
 
 
 def _best_step(run: RunFolder) -> int:
     """That of the best validation. If no later one did worse, the last checkpoint, validated or not."""
-    best = best_look(run)
-    return best.step if best and best != run.looks()[-1] else run.saved_steps[-1]
+    best = best_validation(run)
+    return best.step if best and best != run.validations()[-1] else run.saved_steps[-1]
 
 
 def _unwritable(folder: Path, error: OSError) -> UserError:

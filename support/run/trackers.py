@@ -10,11 +10,11 @@ from typing import Any
 from tensorboardX import SummaryWriter
 
 from support.errors import UserError
-from support.records import Look
+from support.records import ValidationResult
 from support.run.folder import RunFolder
 from support.settings import Settings
 
-Track = Callable[[dict[str, Any] | Look], None]
+Track = Callable[[dict[str, Any] | ValidationResult], None]
 
 
 def check_trackers(settings: Settings) -> None:
@@ -29,7 +29,7 @@ def tracking(run: RunFolder, say: Callable[[str], None]) -> Iterator[Track]:
     shutil.rmtree(run.path / "tensorboard", ignore_errors=True)  # It may hold steps that a kill has undone.
     with SummaryWriter(str(run.path / "tensorboard"), flush_secs=20) as board, _wandb(run, say) as send:
 
-        def draw(logged: dict[str, Any] | Look) -> tuple[int, dict[str, float]]:
+        def draw(logged: dict[str, Any] | ValidationResult) -> tuple[int, dict[str, float]]:
             step, scalars = _scalars(logged)
             for name, value in scalars.items():
                 board.add_scalar(name, value, step)
@@ -37,13 +37,13 @@ def tracking(run: RunFolder, say: Callable[[str], None]) -> Iterator[Track]:
 
         for row in run.metrics():
             draw(row)
-        for look in run.looks():
-            draw(look)
+        for result in run.validations():
+            draw(result)
         yield lambda logged: send(*draw(logged))
 
 
-def _scalars(logged: dict[str, Any] | Look) -> tuple[int, dict[str, float]]:
-    part, row = ("validation", logged.model_dump()) if isinstance(logged, Look) else ("train", logged)
+def _scalars(logged: dict[str, Any] | ValidationResult) -> tuple[int, dict[str, float]]:
+    part, row = ("validation", logged.model_dump()) if isinstance(logged, ValidationResult) else ("train", logged)
     numbers = {name: value for name, value in row.items() if isinstance(value, int | float) and name != "step"}
     return row["step"], {f"{part}/{name}": value for name, value in numbers.items()}
 

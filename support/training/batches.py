@@ -178,6 +178,6 @@ def tied_judge(metrics: Sequence[Mapping[str, Any]]) -> str | None:
     if groups < TIES_FEWEST_GROUPS or ties < TIES_SHARE * groups:
         return None
     return (
-        f"The judge gave every completion the same marks in {ties} of the last {groups} groups, so it teaches "
+        f"The judge gave every completion the same scores in {ties} of the last {groups} groups, so it teaches "
         "nothing there. Try a stronger judge_model or a sharper rubric.md, and measure it with `calibrate`."
     )

@@ -64,7 +64,7 @@ class Schedule:
         self.validation_seconds = 0.0
 
         validation_prompts = len(run.prompts("validation"))
-        every = settings.steps_between_looks(validation_prompts)
+        every = settings.validation_interval(validation_prompts)
         self._validations_a_step = 1 / every if every else 0
         self._calls_a_step = settings.prompts_per_step + validation_prompts * self._validations_a_step
         both_orders = 2 * sum(prompt.answer is None for prompt in run.prompts("heldout"))

@@ -119,7 +119,7 @@ class Session:
             self._first_step = self.progress.step
             if not run.manifest.get("ending"):  # That session was killed, and its time is gone too.
                 run.note(sessions_used=run.manifest.get("sessions_used", 0) + 1, ending={"reason": "killed"})
-        run.write_looks([look for look in run.looks() if look.step <= self._first_step])
+        run.write_validations([result for result in run.validations() if result.step <= self._first_step])
         self.schedule = Schedule(run, self._first_step, self._clock, self._scorer.judge)
 
         has_steps = self._first_step < self.total_steps
@@ -127,7 +127,7 @@ class Session:
             preflight.check_services(run, self._scorer, self._clock, say)
             preflight.check_disk(run, self._policy, self.total_steps)
             if self._settings.eval_every and not self._validation.every:
-                say("This run has no validation prompts, so it takes no looks, and its best step is its last.")
+                say("This run has no validation prompts, so its best step is its last.")
         if not resumed:
             self.checkpoint = preflight.first_checkpoint(run, self._learner, self._clock, say)
         if has_steps:
@@ -186,14 +186,14 @@ class Session:
     def _validate(self) -> None:
         """Save this step and measure it on the validation prompts, unless that has been done."""
         step = self.progress.step
-        if any(look.step == step for look in self._run.looks()):
+        if any(result.step == step for result in self._run.validations()):
             return
         if step not in self._run.saved_steps:
             self._save()
-        if look := self._validation.measure(step, self.checkpoint.state.adapters, self.say):
-            self.schedule.validation_seconds = look.seconds
-            self.say(describe(look))
-            self._track(look)
+        if result := self._validation.measure(step, self.checkpoint.state.adapters, self.say):
+            self.schedule.validation_seconds = result.seconds
+            self.say(describe(result))
+            self._track(result)
 
     def _save(self) -> None:
         """Store the last whole step, drop the checkpoints that are not kept, and bring the backup up to date."""

@@ -85,7 +85,7 @@ def try_a_batch(run: RunFolder, prompts: list[Prompt]) -> list[str]:
     marked = ", marked by your `check`" if health.has_check else ""
     warnings = [*warnings_from(shares, settings), health.check_failure]
     return [
-        f"A trial batch{marked}: {found}.",
+        f"A sample batch{marked}: {found}.",
         f"Sampling it took {seconds:.0f} s, so {steps} steps like it would take {time_taken}.",
         *(f"Warning: {warning}" for warning in warnings if warning),
     ]

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from support.model.loading import Policy, fresh_adapters
 from support.model.network import Arrays
 from support.model.sampling import Plan, sample
-from support.records import Completion, Group, Look, Prompt, Result
+from support.records import Completion, Group, Prompt, Result, ValidationResult
 from support.reward.scoring import Scorer
 from support.run.clock import Clock
 from support.run.folder import RunFolder
@@ -61,7 +61,7 @@ class Validation:
     def __init__(self, run: RunFolder, policy: Policy, scorer: Scorer, clock: Clock) -> None:
         self._run, self._policy, self._scorer, self._clock = run, policy, scorer, clock
         self._prompts = run.prompts("validation")
-        self.every = run.settings.steps_between_looks(len(self._prompts))
+        self.every = run.settings.validation_interval(len(self._prompts))
         self._base: list[Completion] = []
 
     def is_due(self, step: int) -> bool:
@@ -73,7 +73,7 @@ class Validation:
         self._base = self._base or list(answer(policy, fresh_adapters(policy.network, 0), self._prompts, settings))
         return self._base
 
-    def measure(self, step: int, adapters: Arrays, say: Callable[[str], None]) -> Look | None:
+    def measure(self, step: int, adapters: Arrays, say: Callable[[str], None]) -> ValidationResult | None:
         """Measure these adapters against the base model, and log it. None if time ran out or nothing was scored."""
         base = self.base_answers()
         began = self._clock.now()
@@ -95,7 +95,7 @@ class Validation:
             return None
         checked = [(before.facts, after.facts) for before, after in pairs if after.facts.correct is not None]
         # Not by the reward, or the checkpoint that games it best would be chosen.
-        look = Look(
+        result = ValidationResult(
             step=step,
             gain=round(statistics.fmean(after.merit - before.merit for before, after in pairs), 9),
             n=len(pairs),
@@ -103,11 +103,13 @@ class Validation:
             base_correct=statistics.fmean(bool(before.correct) for before, _ in checked) if checked else None,
             seconds=self._clock.now() - began - waited,
         )
-        self._run.write_looks([*self._run.looks(), look])
-        return look
+        self._run.write_validations([*self._run.validations(), result])
+        return result
 
 
-def describe(look: Look) -> str:
+def describe(result: ValidationResult) -> str:
     """One validation, as a sentence."""
-    right = "" if look.correct is None else f"{look.correct:.0%} correct (the base model: {look.base_correct:.0%}), "
-    return f"Step {look.step}, on {look.n} validation prompts: {right}a gain of {100 * look.gain:+.1f} points."
+    right = (
+        "" if result.correct is None else f"{result.correct:.0%} correct (the base model: {result.base_correct:.0%}), "
+    )
+    return f"Step {result.step}, on {result.n} validation prompts: {right}a gain of {100 * result.gain:+.1f} points."

@@ -62,7 +62,7 @@ def test_a_trial_batch_says_what_is_wrong_and_how_long_training_takes(tmp_path):
     given = file_of(tmp_path, [(f"What is {n} + 1?", n + 1) for n in range(9)])
     run = choose("smoke", given | {"max_new_tokens": 16, "reward_profile": "short"}).open()
     found, time, *warnings = try_a_batch(run, ensure_prompts(run)[0])
-    assert found.startswith("A trial batch: 0% right, 0% unsure, ")
+    assert found.startswith("A sample batch: 0% right, 0% unsure, ")
     assert "so 4 steps like it would take" in time
     assert "cut off at 16 tokens" in warnings[0]
     assert "Raise max_new_tokens" in warnings[0]

@@ -14,7 +14,7 @@ from support.evaluation.heldout import Item
 from support.evaluation.plots import metrics_table, shaded_tokens
 from support.evaluation.report import Explainer, pieces, write_report
 from support.facts.reading import read_completion
-from support.records import Completion, Group, LoggedGroup, Look, Prompt, Result
+from support.records import Completion, Group, LoggedGroup, Prompt, Result, ValidationResult
 from support.reward.examples import BAKERY, HONEST, PENS, WORKED, tagged
 from support.reward.rules import Rules, read_sources
 from support.reward.versions import archive_version
@@ -160,7 +160,7 @@ def test_the_page_names_what_it_shows(run):
         log_step(run, step, [scored(rules_with(), HONEST)], non_finite=1, outage_seconds=90)
     earlier = [{"until_step": 1, "settings": {"beta": 0.5}}]
     run.note(settings=run.manifest["settings"] | {"beta": 0.125}, earlier_settings=earlier)
-    run.write_looks([Look(step=5, gain=0.1, n=9, seconds=1)])
+    run.write_validations([ValidationResult(step=5, gain=0.1, n=9, seconds=1)])
     evaluation = json.loads((run.path / "evaluation.json").read_text()) | {"judge": "a-judge"}
     found = {"base": 0.25, "trained": 0.5, "n": 4, "low": -0.1, "high": 0.6}
     evaluation["metrics"] |= {"pass@4": found, "some_new_figure": found | {"base": 30, "low": None, "high": None}}
@@ -215,7 +215,7 @@ def test_model_text_stays_text_in_the_report_and_the_notebooks(tmp_path):
 def test_the_report_says_when_the_judge_tells_nothing_apart(run, ties):
     for step in (1, 2):
         log_step(run, step, [scored(rules_with(), HONEST, OBVIOUS)], judge_ties=ties, judged_groups=8)
-    assert ("the same marks in 16 of the last 16 groups" in words_of(write_report(run, [GAINED]))) == (ties == 1)
+    assert ("the same scores in 16 of the last 16 groups" in words_of(write_report(run, [GAINED]))) == (ties == 1)
 
 
 def test_text_after_the_answer_is_named_as_the_cause(run):

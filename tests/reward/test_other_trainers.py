@@ -70,7 +70,7 @@ def test_verl_takes_the_rewards_own_numbers_unless_it_names_a_profile(scorer):
 
 
 def test_a_row_that_nothing_can_score_raises(scorer, wanted):
-    with pytest.raises(UserError, match=r"no key.*no `check`.*no judge"):
+    with pytest.raises(UserError, match=r"no gold answer.*no `check`.*no judge"):
         by_trl(scorer, QUESTION, answer=None)
     with pytest.raises(UserError, match=r"'gold' looks like one.*columns="):
         by_trl(scorer, QUESTION, gold="18")

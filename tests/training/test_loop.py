@@ -191,5 +191,5 @@ def test_a_judge_that_marks_every_completion_alike_is_named_once(policy, tmp_pat
     server.mark = (lambda candidate: 4) if same else None
     trainer, warnings = trainer_for(policy, tmp_path, judge="gemini", steps=4), []
     trainer.train(warn=warnings.append)
-    assert sum("the same marks" in line for line in warnings) == same
+    assert sum("the same scores" in line for line in warnings) == same
     assert all(row["judge_ties"] == 1 for row in trainer.run.metrics()) == same

@@ -87,4 +87,4 @@ def test_looking_changes_nothing_that_is_learnt(policy, tmp_path):
     watched, unwatched = (trainer_for(policy, tmp_path / str(every), eval_every=every) for every in (1, 0))
     watched.train(), unwatched.train()
     assert same(watched.state, unwatched.state)
-    assert ([look.step for look in watched.run.looks()], unwatched.run.looks()) == ([1, 2, 3, 4], [])
+    assert ([look.step for look in watched.run.validations()], unwatched.run.validations()) == ([1, 2, 3, 4], [])

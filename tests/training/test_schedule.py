@@ -111,5 +111,5 @@ def test_the_spending_cap_stops_a_run_and_a_higher_one_lets_it_go_on(policy, tmp
 @pytest.mark.parametrize("profile", ["laptop", "kaggle", "colab", "gpu"])
 def test_looks_write_about_a_tenth_as_many_completions_as_training(profile):
     settings = load_settings(profile)
-    every = settings.steps_between_looks(settings.validation_count)
+    every = settings.validation_interval(settings.validation_count)
     assert 0.09 <= settings.validation_count / (every * settings.samples_per_step) <= 0.12

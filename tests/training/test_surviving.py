@@ -33,7 +33,7 @@ def outage_after(trainer, step, seconds):
 def assert_nothing_was_spent(trainer, unbroken, said):
     assert same(trainer.state, unbroken.state)
     assert list(trainer.run.rollouts()) == list(unbroken.run.rollouts())
-    assert [(look.step, look.n) for look in trainer.run.looks()] == [(3, 2), (6, 2)]
+    assert [(look.step, look.n) for look in trainer.run.validations()] == [(3, 2), (6, 2)]
     assert {row["total_steps"] for row in trainer.run.metrics()} == {6}
     assert 3 <= sum("Waiting out an outage" in line for line in said) <= 4
     assert sum("The outage is over" in line for line in said) == 1

@@ -47,6 +47,6 @@ def test_a_sample_batch_is_forecast_with_its_validations_and_counts_only_checked
     timed = trial._timed_rollouts
     monkeypatch.setattr(trial, "_timed_rollouts", lambda *given: (timed(*given)[0], 10))
     found, time, *_ = trial.try_a_batch(run, prompts)
-    assert found.startswith("A trial batch: 0% right")
+    assert found.startswith("A sample batch: 0% right")
     # A step is 12 to 30 s, and every second one has a validation of 10 s.
     assert time.endswith("60 steps like it would take 17 to 35 minutes.")

@@ -34,7 +34,7 @@ def test_the_best_checkpoint_is_kept_across_sessions_and_chosen(policy, tmp_path
     trainer, said = scripted(monkeypatch, policy, tmp_path / "run", right, steps=7, **options), []
     trainer.train(warn=said.append)
     run = trainer.run
-    assert [(look.step, look.gain, look.correct) for look in run.looks()] == [
+    assert [(look.step, look.gain, look.correct) for look in run.validations()] == [
         (2, 0.25, 0.5),
         (4, 0.75, 1),
         (6, 0.5, 0.75),
@@ -50,7 +50,7 @@ def test_the_best_checkpoint_is_kept_across_sessions_and_chosen(policy, tmp_path
     assert (run.saved_steps, standing(run, 8)) == ([8], "the last, and the best of 5 on the validation prompts")
 
 
-def test_a_checkpoint_after_the_best_look_is_preferred_unless_a_look_between_did_worse(policy, tmp_path, monkeypatch):
+def test_a_checkpoint_after_the_best_is_preferred_unless_one_between_did_worse(policy, tmp_path, monkeypatch):
     for step, best in ((3, 3), (5, 2)):
         trainer = scripted(monkeypatch, policy, tmp_path, {0: 0, 2: 2, 4: 1}, steps=9, checkpoint_every=1)
         with pytest.raises(Crash):
@@ -70,7 +70,7 @@ def test_without_a_key_the_judges_marks_for_the_answer_decide(policy, tmp_path, 
         lambda _, __, prompts, ___, clock=None: [Completion(text="Teal" if clock else "-1")] * len(prompts),
     )
     trainer.train()
-    assert [(look.gain, look.correct) for look in trainer.run.looks()] == [(0.75, None)]
+    assert [(look.gain, look.correct) for look in trainer.run.validations()] == [(0.75, None)]
 
 
 def curves(folder):

@@ -59,7 +59,7 @@ function answer(title, {pieces, remarks, omitted, final}) {
     omitted && note(`${whole(omitted)} more characters are in rollouts.jsonl.`));
 }
 
-const question = entry => [text([entry.prompt]), entry.key && make("p", "note", "Key: ", bdi(entry.key))];
+const question = entry => [text([entry.prompt]), entry.key && make("p", "note", "Gold answer: ", bdi(entry.key))];
 
 function scoreTable(scores) {
   const term = ([reason, amount]) =>
