@@ -64,8 +64,8 @@ def test_a_404_from_the_start_is_a_wrong_address(server, sdk):
 @both_sdks
 @pytest.mark.parametrize("reply", [DOWN, DROP, HANG], ids=["503", "dropped", "hangs"])
 def test_a_completion_that_fails_the_server_is_no_outage(server, sdk, reply):
-    server.refuse = on_poison(reply)
-    poisoned, other = scorer_for(server, sdk, judge_timeout_seconds=0.5).score([POISONED, GROUP])
+    server.refuse, timeout = on_poison(reply), 1 if reply == HANG else 60
+    poisoned, other = scorer_for(server, sdk, judge_timeout_seconds=timeout).score([POISONED, GROUP])
     assert unreadable(poisoned) == [False, False, False, True]
     assert poisoned.scores[:3] == other.scores
 
