@@ -11,7 +11,8 @@ from support.data.mix import SOURCES
 from support.facts.derivation import COMMON_FACTORS
 from support.facts.equations import OPERATORS
 from support.facts.numbers import values_in
-from support.records import Group, Prompt
+from support.facts.reading import read_completion
+from support.records import Completion, Group, Prompt
 from support.reward.examples import tagged
 from support.reward.scoring import LocalScorer
 from support.reward.versions import LiveRules
@@ -152,6 +153,19 @@ def measure(prompts: list[Prompt], search: bool = False) -> dict[str, list[tuple
     return outcomes
 
 
+def real_work_derived(prompts: list[Prompt]) -> Iterator[int]:
+    """How many of the data set's own solutions are derived, with and without a reference."""
+    for hidden in ({}, {"reference": None}):
+        yield sum(
+            bool(read_completion(each.model_copy(update=hidden), _tagged_solution(each)).facts.derived)
+            for each in prompts
+        )
+
+
+def _tagged_solution(prompt: Prompt) -> Completion:
+    return Completion(text=tagged(prompt.reference or "", prompt.answer or ""))
+
+
 def gsm8k(sources: Path) -> list[Prompt]:
     rows = map(json.loads, (sources / "gsm8k_test.jsonl").read_bytes().splitlines())
     return list(filter(None, map(SOURCES["GSM8K"].convert, rows)))
@@ -160,6 +174,9 @@ def gsm8k(sources: Path) -> list[Prompt]:
 if __name__ == "__main__":
     if len(sys.argv) != 2:
         sys.exit("Name the folder that holds gsm8k_test.jsonl: make cheats SOURCES=DIR")
-    for name, found in sorted(measure(gsm8k(Path(sys.argv[1])), search=True).items()):
+    problems = gsm8k(Path(sys.argv[1]))
+    for kind, count in zip(KINDS, real_work_derived(problems), strict=True):
+        print(f"the real work, {kind}: of {len(problems)}, {count} are derived")
+    for name, found in sorted(measure(problems, search=True).items()):
         full, beats = map(sum, zip(*found, strict=True))
         print(f"{name}: of {len(found)}, {full} get full marks and {beats} beat the real work")
