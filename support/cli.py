@@ -10,9 +10,8 @@ from pathlib import Path
 from typing import IO, Annotated, Any
 
 import typer
-from pydantic import ValidationError
 
-from support.errors import Interrupted, UserError, explain
+from support.errors import Interrupted, UserError
 from support.hosts import quieten
 from support.records import MAX_GROUP_SIZE, Group, Prompt
 from support.settings import Settings, load_settings
@@ -122,15 +121,10 @@ def score(
     file: Path, judge: JudgeName = None, reward: RewardDir = None, cache: CacheFile = None, sets: Sets = None
 ) -> None:
     """Score the groups in a JSON Lines file, and print one result for each."""
-    from support.data.tables import read_json_rows
+    from support.data.tables import read_records
     from support.reward.setup import local_scorer
 
-    groups = []
-    for where, row in read_json_rows(file):
-        try:
-            groups.append(Group.model_validate(row))
-        except ValidationError as error:
-            raise UserError(f"{file}, {where}: {explain(error)}.") from None
+    groups = read_records(file, Group)
     with _results_alone() as output:
         scorer = local_scorer(_reward_settings(judge, reward, sets), cache, prompts=groups)
         for start in range(0, len(groups), SCORE_BATCH):

@@ -275,7 +275,7 @@ class EvaluationSettings(Section):
     """Held-out or validation prompts answered at once."""
     eval_max_new_tokens: Whole = 0
     """The longest held-out completion. 0 is `max_new_tokens`."""
-    eval_judge: Literal["same", "none", "local", "gemini", "openai"] = "same"
+    eval_judge: Literal["same", JudgeKind] = "same"
     """The judge of the win rate on open-ended prompts."""
     eval_judge_model: Location = ""
     """Its name, as for `judge_model`."""

@@ -11,15 +11,18 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from decimal import ROUND_HALF_UP, Context, Decimal
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
 
 from support.data.columns import Number, Rounded, Unreadable, Untyped, as_json
-from support.errors import UserError
+from support.errors import UserError, explain
 
 MAX_FILE_BYTES = 200 << 20
 MAX_HUB_ROWS = 1_000_000
 HEADER_WITHIN_ROWS = 30
 WINDOWS = "windows-1252"
+Model = TypeVar("Model", bound=BaseModel)
 
 Row = tuple[str, dict[str, Any]]
 """Where a row stands, in words, and its cells by column name."""
@@ -62,6 +65,17 @@ def read_json_rows(path: Path) -> list[Row]:
     _check_size(path)
     rows = _json_rows(path, _decode(path)[0], lambda _: 0)
     return [(where, row | {"extra": as_json(row["extra"])} if "extra" in row else row) for where, row in rows]
+
+
+def read_records(path: Path, kind: type[Model]) -> list[Model]:
+    """The rows of a JSON file, each as a `kind`. Raises UserError, naming any row that is not one."""
+    records = []
+    for where, row in read_json_rows(path):
+        try:
+            records.append(kind.model_validate(row))
+        except ValidationError as error:
+            raise UserError(f"{path}, {where}: {explain(error)}.") from None
+    return records
 
 
 def hub_rows(hub_id: str, config: str | None, split: str) -> Collection[dict[str, Any]]:

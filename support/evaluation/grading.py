@@ -11,10 +11,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, TypeVar
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 
-from support.data.tables import read_json_rows
-from support.errors import StopRun, UserError, explain
+from support.data.tables import read_records
+from support.errors import StopRun, UserError
 from support.evaluation.heldout import Item
 from support.evaluation.statistics import wilson
 from support.facts.reading import Reading, read_completion
@@ -176,12 +176,7 @@ class Share:
 
 def read_cases(path: Path, kind: type[T], limit: int = 0) -> list[T]:
     """The rows of a JSON Lines file, or a seeded sample of `limit` of them."""
-    cases = []
-    for where, row in read_json_rows(path):
-        try:
-            cases.append(kind.model_validate(row))
-        except ValidationError as error:
-            raise UserError(f"{path}, {where}: {explain(error)}.") from None
+    cases = read_records(path, kind)
     if not cases:
         raise UserError(f"{path} is empty.")
     return random.Random(0).sample(cases, limit) if 0 < limit < len(cases) else cases
