@@ -7,14 +7,14 @@ import sys
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
-from typing import IO, Annotated, Any
+from typing import IO, Annotated, Any, get_args
 
 import typer
 
 from support.errors import Interrupted, UserError
 from support.hosts import quieten
 from support.records import MAX_GROUP_SIZE, Group, Prompt
-from support.settings import Settings, load_settings
+from support.settings import JudgeKind, Settings, load_settings
 
 SCORE_BATCH, GYM_SHOWN = 256, 20
 
@@ -28,11 +28,11 @@ app = typer.Typer(
 Profile = Annotated[str, typer.Option(help="A profile's name, or a YAML file of settings.")]
 Sets = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change one setting.")]
 Out = Annotated[str | None, typer.Option(metavar="DIR", help="The run folder. Default: outputs/PROFILE.")]
-JudgeName = Annotated[str | None, typer.Option(help="none, local, gemini or openai.")]
+JudgeName = Annotated[str | None, typer.Option(help=f"One of {', '.join(get_args(JudgeKind))}.")]
 RewardDir = Annotated[str | None, typer.Option(metavar="DIR", help="Holds reward.py, rubric.md and config.yaml.")]
 CacheFile = Annotated[Path | None, typer.Option(help="Keep verdicts and spending in this SQLite file.")]
 RunDir = Annotated[Path, typer.Argument(help="A run's folder.")]
-Step = Annotated[str, typer.Option(metavar="N|best|last", help="A kept checkpoint. The best is chosen on validation.")]
+Step = Annotated[str, typer.Option(metavar="N|best|last", help="A kept checkpoint. Default: the run's eval_step.")]
 Columns = Annotated[list[str] | None, typer.Option("--column", metavar="FIELD=NAME", help="Name a field's column.")]
 
 
@@ -179,7 +179,7 @@ def init(folder: Path) -> None:
 @app.command()
 def evaluate(
     folder: RunDir,
-    step: Step = "best",
+    step: Step = "",
     prompts: Annotated[str, typer.Option(metavar="FILE", help="All of these, in place of the held-out ones.")] = "",
     samples: Annotated[
         int, typer.Option(min=0, max=MAX_GROUP_SIZE, metavar="K", help="Draw K answers, for pass@k.")
@@ -192,8 +192,9 @@ def evaluate(
     from support.evaluation.stored_run import evaluate_step
     from support.run.choices import stored_with
 
+    stored = stored_with(folder, _pairs(sets))
     with _results_alone() as output:
-        evaluation = evaluate_step(stored_with(folder, _pairs(sets)), step, prompts, _pairs(column), samples, _say)
+        evaluation = evaluate_step(stored, step or stored.settings.eval_step, prompts, _pairs(column), samples, _say)
         print(json.dumps(evaluation, indent=1), file=output)
     for line in (*wording.caveats(evaluation), f"Evaluated {wording.choice(evaluation)}."):
         _say(line)
@@ -203,7 +204,7 @@ def evaluate(
 @app.command()
 def export(
     folder: RunDir,
-    step: Step = "best",
+    step: Step = "",
     merged: Annotated[bool, typer.Option("--merged", help="Also write the whole model.")] = False,
     sets: Sets = None,
 ) -> None:
@@ -213,7 +214,7 @@ def export(
     from support.run.choices import stored_with
 
     stored = stored_with(folder, _pairs(sets))
-    exported = stored_run.export(stored, *load_step(stored, step, _say), merged)
+    exported = stored_run.export(stored, *load_step(stored, step or stored.settings.eval_step, _say), merged)
     print(*filter(None, [stored.unfinished(), exported]), sep="\n")
 
 
@@ -221,7 +222,7 @@ def export(
 def ask(
     question: str,
     out: Annotated[Path, typer.Option(help="The run folder.")] = Path("outputs/laptop"),
-    step: Step = "best",
+    step: Step = "",
     sets: Sets = None,
 ) -> None:
     """Put a question to the base model and to the trained one."""
@@ -231,7 +232,7 @@ def ask(
     stored = stored_with(out, _pairs(sets))
     if not question.strip():
         raise UserError("The question is empty.")
-    policy, _, adapters = load_step(stored, step, _say)
+    policy, _, adapters = load_step(stored, step or stored.settings.eval_step, _say)
     if unfinished := stored.unfinished():
         _say(unfinished)
     (item,) = answer_with_both(policy, adapters, [Prompt(prompt=question)], stored.settings)
@@ -248,12 +249,15 @@ def replay(folder: RunDir, reward: RewardDir = None) -> None:
 
     stored = RunFolder.read(folder)
     edited = stored.settings.model_copy(update={"reward_dir": reward} if reward else {})
-    scorer = setup.local_scorer(edited, stored.judge_cache)
     total = reordered = dropped = 0
-    for group in scoring.replay(stored.rollouts(), scorer):
-        total, reordered, dropped = total + 1, reordered + group.reordered, dropped + bool(group.dropped)
-        if group.reordered or group.dropped:
-            print(json.dumps(asdict(group)))
+    with _results_alone() as output:
+        scorer = setup.local_scorer(edited, stored.judge_cache)
+        for group in scoring.replay(stored.rollouts(), scorer):
+            total += 1
+            reordered += group.reordered
+            dropped += bool(group.dropped)
+            if group.reordered or group.dropped:
+                print(json.dumps(asdict(group)), file=output)
     calls = scorer.judge.usage.calls if scorer.judge else 0
     print(f"{reordered} of {total} groups changed order, {dropped} were dropped; {calls} judge calls.", file=sys.stderr)
 
@@ -295,4 +299,7 @@ def main() -> None:
     except UserError as error:
         sys.exit(str(error))
     except ModuleNotFoundError as error:
-        sys.exit(f"This needs {error.name}: install show-your-work, or the extra of show-your-work-reward that has it.")
+        sys.exit(
+            f"This needs {error.name}. show-your-work-reward has `score`, and the extras [service], [gemini] and "
+            "[openai] for `serve` and the judges. For the rest, install show-your-work."
+        )

@@ -37,6 +37,11 @@ def test_training_uses_the_parameters_as_shown(lab, tmp_path):
     first = RunFolder.read(tmp_path / "outputs/smoke")
     assert max(row["learning_rate"] for row in first.metrics()) == pytest.approx(0.05) == first.settings.learning_rate
     assert "Nothing new was trained" in training.run(BEGIN, TRAIN)
+    rules = tmp_path / "params/reward/reward.py"
+    shipped = rules.read_text()
+    rules.write_text(shipped + "\nPENALTIES.apend(len)\n")
+    assert "Nothing new was trained" in training.run(LOAD, "examples.THOUGHTS", TRAIN)
+    rules.write_text(shipped)
 
     training.begin(run_dir="outputs/own")
     training.run(LOAD, "def dapo_loss")

@@ -8,6 +8,7 @@ import nbformat
 import pytest
 
 from support import cli
+from support.run.choices import choose
 from support.run.series import copy_series
 from tests.helpers import command, files_in, trainer_for
 
@@ -56,6 +57,21 @@ def test_export_says_which_step_it_wrote(trained, tmp_path, typed):
     assert "Exported step 2, the best of 2 on the validation prompts" in typed("export", run, "--merged").stdout
     assert "Exported step 4, the last" in typed("export", run, "--step", 4).stdout
     assert [json.loads(path.read_text())["step"] for path in run.glob("export/*/training.json")] == [4, 4]
+
+
+def test_a_command_takes_the_step_that_the_run_chose(trained, tmp_path, typed):
+    run = shutil.copytree(trained, tmp_path / "run")
+    choose("smoke", {"run_dir": str(run), "eval_step": "last"}, "notebook 06").open()
+    assert "Exported step 4" in typed("export", run).stdout
+    assert json.loads(typed("evaluate", run).stdout)["step"] == 4
+    assert "Exported step 2" in typed("export", run, "--step", "best").stdout
+
+
+def test_what_the_rules_print_stays_out_of_a_replay(trained, reward_dir):
+    with (reward_dir / "reward.py").open("a") as file:
+        file.write("\nimport os\nPENALTIES.append(lambda *_: os.system('echo hello') or print('hello') or 0)\n")
+    done = command("replay", trained, "--reward", reward_dir)
+    assert (done.returncode, done.stdout, "hello" in done.stderr) == (0, "", True)
 
 
 def test_the_last_line_names_the_step_and_says_whether_training_helped(trained, tmp_path):

@@ -137,7 +137,10 @@ class Reply:
 
 
 class Backend(Protocol):
-    """A kind of judge. `send` raises one of the errors above, or StopRun if the user must act."""
+    """A kind of judge. `send` raises one of the errors above, or StopRun if the user must act.
+
+    A reply's text is JSON that fits `request.schema`: ratings, or the matches or criteria that `questions` asks for.
+    """
 
     identity: str
     """All that, beside the request, decides a verdict."""

@@ -1,5 +1,6 @@
 """Build the scorer that the settings describe, try it before anything depends on it, and price its judge."""
 
+import contextlib
 import gc
 import math
 import tempfile
@@ -15,7 +16,7 @@ from support.judge.request import Rubric, Unrated, parse_ratings, rating_request
 from support.records import Completion, Group, Prompt
 from support.reward import examples
 from support.reward.remote import RemoteScorer
-from support.reward.rules import read_sources
+from support.reward.rules import Sources, read_sources
 from support.reward.scoring import LocalScorer, Scorer
 from support.reward.versions import LiveRules
 from support.run.clock import Clock
@@ -60,23 +61,28 @@ def make_scorer(
 
 
 def example_scorer(rules: LiveRules, profile: str = "") -> LocalScorer:
-    """A scorer for our worked examples: with these rules, unless they are written for another task."""
+    """A scorer for our worked examples: these rules without any `check`, or else the shipped ones."""
     # `smoke` ranks its random model's text by length alone, which would make nonsense of any example.
     own = LocalScorer(rules, profile="" if profile == "smoke" else profile)
     if not own.health().has_check and not own.score([examples.VERIFIABLE])[0].dropped:
         return own
+    with contextlib.suppress(UserError):
+        return _without_check(rules.current()[0].sources, own.profile)
     shipped = shipped_folder() / "params/reward"
+    with contextlib.suppress(UserError, OSError):  # In a checkout, these are the files that the user edits.
+        return _without_check(read_sources(shipped), "")
+    raise UserError(
+        f"The notebooks' worked examples need {shipped} as it was shipped. "
+        "Keep your rules in another folder, and name it in reward_dir."
+    )
+
+
+def _without_check(sources: Sources, profile: str) -> LocalScorer:
+    """A scorer with a scratch copy of these rules, less any `check`. Raises UserError if it fails on our example."""
     scratch = Path(tempfile.mkdtemp())
-    for name, text in read_sources(shipped).items():
-        # In a checkout, the shipped files are the ones that the user edits.
+    for name, text in sources.items():
         write_whole(scratch / name, f"{text}\ncheck = None\n" if name == "reward.py" else text)
-    try:
-        return LocalScorer(LiveRules(scratch, prompts=[examples.PENS]))
-    except UserError:
-        raise UserError(
-            f"The notebooks' worked examples need {shipped} as it was shipped. "
-            "Keep your rules in another folder, and name it in reward_dir."
-        ) from None
+    return LocalScorer(LiveRules(scratch, profile=profile, prompts=[examples.PENS]), profile=profile)
 
 
 def check_scorer(scorer: Scorer, prompts: list[Prompt]) -> None:
