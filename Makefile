@@ -34,7 +34,7 @@ run: $(READY)
 	$(BIN)/show-your-work run $(ARGS)
 
 test: $(READY)
-	$(BIN)/pytest -n 2 $(ARGS)
+	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
 
 lab: $(READY)
 	$(BIN)/jupyter lab --LabApp.default_url=/lab/tree/notebooks/01_data_mix.ipynb $(ARGS)
@@ -59,7 +59,7 @@ llama-cpp:
 
 proofs: gym wandb llama-cpp $(PEERS)/.ready
 	$(PEERS)/bin/pip install --quiet ./reward
-	UV=$(abspath $(UV)) $(BIN)/pytest -n 2 -m slow $(ARGS)
+	UV=$(abspath $(UV)) $(BIN)/pytest -n 2 --dist worksteal -m slow $(ARGS)
 
 bench: $(READY) $(PEERS)/.ready
 	$(BIN)/python -m benchmarks.step $(ARGS)
