@@ -127,7 +127,7 @@ def score(
     groups = read_records(file, Group)
     with _results_alone() as output:
         scorer = local_scorer(_reward_settings(judge, reward, sets), cache, prompts=groups)
-        for start in range(0, len(groups), SCORE_BATCH):
+        for start in range(0, len(groups), SCORE_BATCH):  # Python 3.11 has no itertools.batched.
             results = scorer.score(groups[start : start + SCORE_BATCH])
             output.writelines(result.model_dump_json() + "\n" for result in results)
         if failure := scorer.health().check_failure:
@@ -194,7 +194,7 @@ def evaluate(
 
     stored = stored_with(folder, _pairs(sets))
     with _results_alone() as output:
-        evaluation = evaluate_step(stored, step or stored.settings.eval_step, prompts, _pairs(column), samples, _say)
+        evaluation = evaluate_step(stored, step, prompts, _pairs(column), samples, _say)
         print(json.dumps(evaluation, indent=1), file=output)
     for line in (*wording.caveats(evaluation), f"Evaluated {wording.choice(evaluation)}."):
         _say(line)
@@ -214,7 +214,7 @@ def export(
     from support.run.choices import stored_with
 
     stored = stored_with(folder, _pairs(sets))
-    exported = stored_run.export(stored, *load_step(stored, step or stored.settings.eval_step, _say), merged)
+    exported = stored_run.export(stored, *load_step(stored, step, _say), merged)
     print(*filter(None, [stored.unfinished(), exported]), sep="\n")
 
 
@@ -232,7 +232,7 @@ def ask(
     stored = stored_with(out, _pairs(sets))
     if not question.strip():
         raise UserError("The question is empty.")
-    policy, _, adapters = load_step(stored, step or stored.settings.eval_step, _say)
+    policy, _, adapters = load_step(stored, step, _say)
     if unfinished := stored.unfinished():
         _say(unfinished)
     (item,) = answer_with_both(policy, adapters, [Prompt(prompt=question)], stored.settings)

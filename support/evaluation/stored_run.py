@@ -40,7 +40,11 @@ _NO_BEARING = {"run_dir", "continue_from", "backup_dir", "wandb_project", *CellS
 
 
 def load_step(run: RunFolder, wanted: int | str, say: Callable[[str], None] = print) -> tuple[Policy, int, Arrays]:
-    """The run's base model, the step that a number, "best" or "last" means, and that step's adapters."""
+    """The run's base model, the step that a number, "best" or "last" means, and that step's adapters.
+
+    "" means the run's `eval_step`.
+    """
+    wanted = run.settings.eval_step if wanted == "" else wanted
     steps_for(run, wanted)  # Before the wait for the model.
     policy = load_policy(run.settings)
     run.require_same("model", fingerprint(policy.folder))
