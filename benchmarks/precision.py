@@ -27,8 +27,8 @@ def gap(policy: Policy, dtype: str, rollouts: list[Rollout]) -> float:
 
 
 def main() -> None:
-    prompts, exact = generate(SIZES["prompts_per_step"], [1], 0, held_out=False), None
-    for dtype, head in (("float32", "float32"), ("bfloat16", "float32"), ("bfloat16", "bfloat16")):
+    prompts, exact = generate(SIZES["prompts_per_step"], [3], 0, held_out=False), None
+    for dtype, head in [(each, "float32") for each in ("float32", "mixed", "bfloat16")] + [("bfloat16", "bfloat16")]:
         settings = load_settings("laptop", SIZES | {"dtype": dtype})
         policy = load_policy(settings)
         if head == "bfloat16":

@@ -74,10 +74,13 @@ class Network:
 
     def __init__(self, architecture: Architecture, mesh: AnyMesh, dtype: str, remat: bool = False) -> None:
         self.architecture, self.spec, self.config = architecture, architecture.spec, architecture.config
-        self.mesh, self.dtype, self.remat = mesh, jnp.dtype(dtype), remat
+        self.mesh, self.remat = mesh, remat
+        self.dtype = jnp.dtype("float32" if dtype == "float32" else "bfloat16")
+        """Of the weights."""
+        self.activation_dtype = jnp.dtype("float32") if dtype == "mixed" else self.dtype
         if hasattr(self.config, "dtype"):
             # Qwen's layers cast everything to their config's type, which is float32 whatever was loaded.
-            self.config = dataclasses.replace(self.config, dtype=self.dtype, param_dtype=self.dtype)
+            self.config = dataclasses.replace(self.config, dtype=self.activation_dtype, param_dtype=self.dtype)
         self.spec.require_tp(mesh.shape["tp"])
         non_layer, layer = self._abstract_model(0), self._abstract_model(1).layers[0]
         tunix_fixes.avoid_transposes(layer)
@@ -118,7 +121,7 @@ class Network:
         """The shape and sharding of one layer's keys or values. Tunix would create them all on the first device."""
         shape = (rows, self.config.num_kv_heads, slots, self.config.head_dim)
         sharding = NamedSharding(self.mesh, PartitionSpec("fsdp", "tp"))
-        return jax.ShapeDtypeStruct(shape, self.dtype, sharding=sharding)
+        return jax.ShapeDtypeStruct(shape, self.activation_dtype, sharding=sharding)
 
     def hidden(
         self,
@@ -160,23 +163,26 @@ class Network:
     @functools.partial(jax.jit, static_argnums=0)
     def by_layer(self, adapters: Arrays) -> list[Arrays]:
         """Unstack float32 adapters into one dictionary a layer, in the model's type, as `hidden` takes them."""
-        parts = {name: jnp.unstack(array.astype(self.dtype)) for name, array in adapters.items()}
+        parts = {name: jnp.unstack(array.astype(self.activation_dtype)) for name, array in adapters.items()}
         adapted = [dict(zip(parts, layer, strict=True)) for layer in zip(*parts.values(), strict=True)]
         return [{} for _ in range(self.first_adapted)] + adapted
 
     @functools.partial(jax.jit, static_argnums=0)
     def embed(self, non_layer: Arrays, tokens: jax.Array) -> jax.Array:
+        # Or a CPU would widen the whole table ahead of a decoding loop.
+        non_layer, tokens = jax.lax.optimization_barrier((non_layer, tokens))
         with jax.sharding.use_abstract_mesh(self.mesh.abstract_mesh):
-            return _rebuild(self._non_layer_graph, non_layer).embedder.encode(tokens)
+            return _rebuild(self._non_layer_graph, non_layer).embedder.encode(tokens).astype(self.activation_dtype)
 
     def logits(self, non_layer: Arrays, hidden: jax.Array) -> jax.Array:
         """The logits [rows, tokens, vocabulary] of the last layer's output, in float32 whatever the model's type.
 
         Tunix rounds the head's product to bfloat16 before it casts, which leaves a logit near 20 good to 0.06.
         """
-        normed = _rebuild(self._non_layer_graph, non_layer).final_norm(hidden).astype(self.dtype)
-        head = non_layer["lm_head/w"] if "lm_head/w" in non_layer else non_layer["embedder/input_embedding"].T
-        logits = jnp.dot(normed, head, preferred_element_type=jnp.float32)
+        normed = _rebuild(self._non_layer_graph, non_layer).final_norm(hidden).astype(self.activation_dtype)
+        is_tied = "lm_head/w" not in non_layer
+        head, width_axis = (non_layer["embedder/input_embedding"], 1) if is_tied else (non_layer["lm_head/w"], 0)
+        logits = jnp.tensordot(normed, head, (-1, width_axis), preferred_element_type=jnp.float32)
         cap = self.spec.logit_cap
         return jnp.tanh(logits / cap) * cap if cap else logits
 

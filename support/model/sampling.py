@@ -1,8 +1,8 @@
 """Sample a group of completions for each prompt: read the prompts into the KV cache, then decode.
 
-A group is one row of the KV cache: the prompt is read and stored once, and each decoding step
-appends one token for every member, masked so that members do not see each other. Members that have
-written the same so far share one lane of the computation, and a member that has stopped takes none.
+The cache has three segments: the prefix that all prompts share, the rest of each prompt, and each member's
+own tokens. So nothing is stored or read twice. Members of a group that have written the same so far share
+one lane of the computation, and a member that has stopped takes none.
 """
 
 import functools
@@ -20,7 +20,7 @@ from support.model.devices import by_rows, everywhere
 from support.model.loading import Policy
 from support.model.logprobs import fitting, widths_up_to
 from support.model.network import Arrays, Cache, Network, Weights
-from support.model.tunix_fixes import Lanes, LayerCache, pick
+from support.model.tunix_fixes import Lanes, LayerCache, Segment, pick
 from support.records import Sample
 
 HEADS_BEFORE_INPUT = ("attn/q_einsum/w", "attn/kv_einsum/w", "attn/qkv_einsum/w")
@@ -43,14 +43,6 @@ class Plan(NamedTuple):
     @property
     def rest_widths(self) -> list[int]:
         return widths_up_to(self.max_prompt_tokens - len(self.prefix), PREFILL_WIDTHS)
-
-    @property
-    def first_slot(self) -> int:
-        return len(self.prefix) + self.rest_widths[-1]
-
-    @property
-    def slots(self) -> int:
-        return self.first_slot + self.generations * self.max_new_tokens
 
     def lane_counts(self, prompts_a_shard: int) -> list[int]:
         """The numbers of lanes to compile for: evenly spaced, up to one a member. Each compiles the whole model."""
@@ -146,16 +138,14 @@ def prefill(
     """
     rows, width = rests.shape
     shared, shards = len(plan.prefix), network.mesh.shape["fsdp"]
-    cache = [_empty_cache(network, shards, shared + width)] * len(adapters)
+    cache = [LayerCache(())] * len(adapters)
     if shared:
         prefix = jnp.asarray(np.tile(np.array(plan.prefix, np.int32), (shards, 1)))
-        positions, mask = _causal(shards, 0, shared, shared + width)
+        positions, mask = _causal(shards, 0, shared)
         _, cache = network.hidden(weights, adapters, prefix, positions, mask, cache)
-    cache = [_resize(network, layer, rows, shared + width, shared) for layer in cache]
-    positions, mask = _causal(rows, shared, width, shared + width)
+    positions, mask = _causal(rows, shared, width)
     hidden, cache = network.hidden(weights, adapters, rests, positions, mask, cache)
-    cache = [_resize(network, layer, rows, plan.slots, plan.first_slot) for layer in cache]
-    return _token_at(network, hidden, lengths, shared + 1), cache
+    return _token_at(network, hidden, lengths, shared + 1), [_with_room(network, layer, plan) for layer in cache]
 
 
 @functools.partial(jax.jit, static_argnames=("network", "plan"), donate_argnames="cache")
@@ -194,13 +184,13 @@ def decode(
     plan: Plan,
 ) -> Decoding:
     """Draw tokens for as long as they need more than `fewer` lanes a shard, and at most `lanes`."""
-    members, first, shards = plan.generations, plan.first_slot, network.mesh.shape["fsdp"]
-    slots = jnp.arange(plan.slots)
-    in_prompt = slots < lengths[:, None, None]
-    mine = (slots >= first) & ((slots - first) % members == jnp.arange(members)[:, None])
+    shards = network.mesh.shape["fsdp"]
+    first_own = len(plan.prefix) + plan.rest_widths[-1]
+    slots = jnp.arange(first_own + plan.max_new_tokens)
+    in_prompt = slots < lengths.repeat(plan.generations)[:, None, None]
 
     def advance(state: Decoding) -> Decoding:
-        mask = in_prompt | (mine & (slots < first + state.drawn * members))
+        mask = in_prompt | ((first_own <= slots) & (slots < first_own + state.drawn))
         assigned = _assign_lanes(state, shards, lanes)
         positions = jnp.broadcast_to(lengths[:, None] + state.drawn - 1, state.running.shape)
         latest, positions = (
@@ -281,7 +271,7 @@ def _with_fixed_sharding(network: Network, state: Decoding) -> Decoding:
     whole: Any = everywhere(network.mesh)
     rows: Any = by_rows(network.mesh)
     split: Any = network.cache_shape(1, 1).sharding
-    cache = [LayerCache(split, split, whole)] * len(state.cache)
+    cache = jax.tree.map(lambda array: split if array.ndim else whole, state.cache)
     return jax.lax.with_sharding_constraint(state, Decoding(whole, whole, cache, *[rows] * 6))
 
 
@@ -292,34 +282,30 @@ def _merged(network: Network, layer: Arrays, adapters: Arrays) -> Arrays:
         if f"{name}_lora_a" in adapters:
             delta = jnp.tensordot(adapters[f"{name}_lora_a"] * network.lora_scale, adapters[f"{name}_lora_b"], 1)
             delta = jnp.moveaxis(delta, 0, -2) if name in HEADS_BEFORE_INPUT else delta
-            merged[name] = jax.lax.with_sharding_constraint(weight + delta, network.shapes.layers[0][name].sharding)
+            merged[name] = jax.lax.with_sharding_constraint(
+                (weight + delta).astype(weight.dtype), network.shapes.layers[0][name].sharding
+            )
         # A transposed kernel is recognised by its shape, so a square one stays as it is.
         if name.endswith("/kernel") and len(set(weight.shape)) == 2:
             merged[name] = (layer | merged)[name].T
     return merged
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
-def _causal(rows: int, start: int, width: int, slots: int) -> tuple[jax.Array, jax.Array]:
-    positions = jnp.broadcast_to(start + jnp.arange(width), (rows, width))
-    return positions, jnp.arange(slots) <= positions[..., None]
-
-
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
-def _empty_cache(network: Network, rows: int, slots: int) -> LayerCache:
-    shape = network.cache_shape(rows, slots)
-    zeros = jax.lax.with_sharding_constraint(jnp.zeros(shape.shape, shape.dtype), shape.sharding)
-    return LayerCache(zeros, zeros, jnp.int32(0))
+def _causal(rows: int, start: int, width: int) -> tuple[jax.Array, jax.Array]:
+    """The positions and the mask of `width` tokens that follow `start` others."""
+    positions = jnp.broadcast_to(start + jnp.arange(width), (rows, width))
+    return positions, jnp.arange(start + width) <= positions[..., None]
 
 
-@functools.partial(jax.jit, static_argnums=(0, 2, 3, 4))
-def _resize(network: Network, layer: LayerCache, rows: int, slots: int, next_slot: int) -> LayerCache:
-    def grow(array: jax.Array) -> jax.Array:
-        room = [(0, 0), (0, 0), (0, slots - array.shape[2]), (0, 0)]
-        grown = jnp.pad(jnp.repeat(array, rows // len(array), axis=0), room)
-        return jax.lax.with_sharding_constraint(grown, network.cache_shape(rows, slots).sharding)
-
-    return LayerCache(grow(layer.keys), grow(layer.values), jnp.int32(next_slot))
+@functools.partial(jax.jit, static_argnums=(0, 2))
+def _with_room(network: Network, layer: LayerCache, plan: Plan) -> LayerCache:
+    """The cache with its prompts padded to the one width that decoding is compiled for, and a segment for members."""
+    *prefix, rests = layer.segments
+    room = [(0, 0), (0, 0), (0, plan.rest_widths[-1] - rests.keys.shape[2]), (0, 0)]
+    own = network.cache_shape(len(rests.keys) * plan.generations, plan.max_new_tokens)
+    segments = (*prefix, Segment(*(jnp.pad(each, room) for each in rests)), Segment(*[jnp.zeros_like(own)] * 2))
+    return LayerCache(jax.lax.with_sharding_constraint(segments, own.sharding), jnp.int32(0))
 
 
 @functools.partial(jax.jit, static_argnums=(0, 3))

@@ -7,7 +7,7 @@ import functools
 import importlib
 import inspect
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -16,6 +16,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from flax import nnx
+from jax._src.lax.lax import _dot_general_lower
+from jax.interpreters import mlir
 from tunix.models import reference_attention
 from tunix.utils import sharding_utils
 
@@ -53,23 +55,31 @@ def avoid_transposes(layer: nnx.Module) -> None:
     for _, module in nnx.iter_modules(layer):
         if isinstance(module, nnx.Linear):
             module.dot_general = _matrix_product
+            module.promote_dtype = lambda arrays, **_: arrays
         elif hasattr(module, "einsum_str"):
             # `jnp.einsum` contracts axes alphabetically, so "NH" transposes a weight for every token decoded.
             module.einsum_str = module.einsum_str.replace("N", "A")
 
 
-class LayerCache(NamedTuple):
-    """Keys and values are [rows, key/value heads, slots, head size]."""
+class Segment(NamedTuple):
+    """Keys and values, each [owners, key/value heads, slots, head size]. Neighbouring rows share an owner."""
 
     keys: jax.Array
     values: jax.Array
-    next_slot: jax.Array
+
+
+class LayerCache(NamedTuple):
+    """What rows have read, in order: say, one segment for them all, one for each prompt and one for each row."""
+
+    segments: tuple[Segment, ...]
+    next_slot: jax.Array | None = None
+    """Where new tokens go in the last segment. If None, they make a segment of their own."""
 
 
 class Lanes(NamedTuple):
     """Which new tokens a layer computes: identical ones share a lane, and the cache still receives them all.
 
-    A shard's rows of the cache and their new tokens are flattened into one axis of members.
+    A member is a row of the cache, with one new token.
     """
 
     lane_of: jax.Array
@@ -108,27 +118,21 @@ class Attention:
         """
         lanes = self.lanes
         if lanes:
-            query, keys, values = (
-                pick(x, lanes.lane_of).reshape(*attn_mask.shape[:2], *x.shape[2:]) for x in (query, keys, values)
-            )
+            query, keys, values = (pick(x, lanes.lane_of).reshape(-1, 1, *x.shape[2:]) for x in (query, keys, values))
         rows, tokens, _heads, size = query.shape
         grouped = jnp.moveaxis((query * (scale * self.gain)).reshape(rows, tokens, keys.shape[2], -1, size), 1, 3)
-        keys, values = keys.swapaxes(1, 2), values.swapaxes(1, 2)
+        new = Segment(keys.swapaxes(1, 2), values.swapaxes(1, 2))
         if self.cache:
-            slot = self.cache.next_slot
-            keys = jax.lax.dynamic_update_slice_in_dim(self.cache.keys, keys, slot, 2)
-            values = jax.lax.dynamic_update_slice_in_dim(self.cache.values, values, slot, 2)
-            self.cache = LayerCache(keys, values, slot + tokens)
-            blocks = [(slice(None), slice(None))]
+            self.cache = _appended(self.cache, new)
+            mixed = _attend(grouped, self.cache.segments, attn_mask, logits_soft_cap)
         else:
             count = min(max(tokens // MIN_BLOCK_TOKENS, 1), MAX_QUERY_BLOCKS)
-            edges = [tokens * index // count for index in range(count + 1)]
-            blocks = [(slice(start, end), slice(end)) for start, end in itertools.pairwise(edges)]
-        parts = []
-        for own, seen in blocks:
-            block = grouped[..., own, :], keys[:, :, seen], values[:, :, seen], attn_mask[:, own, seen]
-            parts.append(_attend(*block, logits_soft_cap))
-        mixed = jnp.moveaxis(jnp.concatenate(parts, axis=3), 3, 1).reshape(query.shape)
+            blocks = []
+            for start, end in itertools.pairwise(tokens * index // count for index in range(count + 1)):
+                seen = Segment(new.keys[:, :, :end], new.values[:, :, :end])
+                blocks.append(_attend(grouped[..., start:end, :], [seen], attn_mask[:, start:end], logits_soft_cap))
+            mixed = jnp.concatenate(blocks, axis=3)
+        mixed = jnp.moveaxis(mixed, 3, 1).reshape(query.shape)
         return pick(mixed.reshape(*lanes.lane_of.shape, *query.shape[2:]), lanes.member_of) if lanes else mixed
 
 
@@ -147,18 +151,44 @@ def pick(array: jax.Array, indices: jax.Array) -> jax.Array:
     return jax.vmap(lambda own, at: own[at])(array, indices)
 
 
-def _attend(query: jax.Array, keys: jax.Array, values: jax.Array, mask: jax.Array, cap: float | None) -> jax.Array:
+def _appended(cache: LayerCache, new: Segment) -> LayerCache:
+    if cache.next_slot is None:
+        return LayerCache((*cache.segments, new))
+    write = functools.partial(jax.lax.dynamic_update_slice_in_dim, start_index=cache.next_slot, axis=2)
+    last = jax.tree.map(write, cache.segments[-1], new)
+    return LayerCache((*cache.segments[:-1], last), cache.next_slot + new.keys.shape[2])
+
+
+def _attend(query: jax.Array, segments: Sequence[Segment], mask: jax.Array, cap: float | None) -> jax.Array:
     """Masked softmax attention. `query` is [rows, key/value heads, heads that share one, tokens, head size]."""
-    by_row_and_head = ((0, 1), (0, 1))
+    edges = itertools.pairwise(itertools.accumulate((each.keys.shape[2] for each in segments), initial=0))
+    parts = [_attend_to(each, query, mask[..., a:b], cap) for each, (a, b) in zip(segments, edges, strict=True)]
+    mixed, total, _ = functools.reduce(_joined, parts)
+    return (mixed / total).astype(query.dtype)
+
+
+def _attend_to(segment: Segment, query: jax.Array, mask: jax.Array, cap: float | None) -> list[jax.Array]:
+    """The weighted sum of one segment's values, the sum of the weights, and the score that has a weight of 1."""
+    owners, by_owner_and_head = len(segment.keys), ((0, 1), (0, 1))
+    # An owner's rows go into one product, so that its keys are read once.
+    query, mask = (x.reshape(owners, -1, *x.shape[1:]).swapaxes(1, 2) for x in (query, mask[:, None, None]))
     # Not einsum, which may swap its operands and transpose the result.
-    scores = jax.lax.dot_general(query, keys, (([4], [3]), by_row_and_head)).astype(jnp.float32)
+    scores = jax.lax.dot_general(query, segment.keys, (([5], [3]), by_owner_and_head)).astype(jnp.float32)
     if cap:
         scores = jnp.tanh(scores / cap) * cap
     # Added, not selected, so that the backward pass stores no mask.
-    scores += jnp.where(mask, 0, MASKED_SCORE)[:, None, None]
-    weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(axis=-1, keepdims=True)))
-    mixed = jax.lax.dot_general(weights.astype(values.dtype), values, (([4], [2]), by_row_and_head))
-    return (mixed / weights.sum(axis=-1, keepdims=True)).astype(values.dtype)
+    scores += jnp.where(mask, 0, MASKED_SCORE)
+    peak = jax.lax.stop_gradient(scores.max(axis=-1, keepdims=True))
+    weights = jnp.exp(scores - peak)
+    mixed = jax.lax.dot_general(weights.astype(query.dtype), segment.values, (([5], [2]), by_owner_and_head))
+    return [jax.lax.collapse(x.swapaxes(1, 2), 0, 2) for x in (mixed, weights.sum(axis=-1, keepdims=True), peak)]
+
+
+def _joined(first: list[jax.Array], second: list[jax.Array]) -> list[jax.Array]:
+    """What `_attend_to` gives for two segments together."""
+    peak = jnp.maximum(first[2], second[2])
+    one, other = jnp.exp(first[2] - peak), jnp.exp(second[2] - peak)
+    return [one * first[0] + other * second[0], one * first[1] + other * second[1], peak]
 
 
 def _chosen_attention(*arrays: jax.Array, **options: Any) -> jax.Array:
@@ -207,7 +237,23 @@ def _matrix_product(x: jax.Array, kernel: jax.Array, _axes: Any, **options: Any)
     return product.reshape(*x.shape[:-1], -1)
 
 
+def _lower_product(context: Any, lhs: Any, rhs: Any, **options: Any) -> Any:
+    """On a CPU, multiply float32 by bfloat16 as a TPU does, by rounding the first. XLA would widen the second."""
+    if {operand.dtype.name for operand in context.avals_in} != {"float32", "bfloat16"}:
+        return _dot_general_lower(context, lhs, rhs, platform="cpu", **options)
+
+    def product(*operands: jax.Array) -> jax.Array:
+        rounded = [operand.astype(jnp.bfloat16) for operand in operands]
+        # XLA's fast kernel has a float32 result, and takes no transpose that is folded into it.
+        wide = options | {"preferred_element_type": jnp.dtype("float32")}
+        result = jax.lax.dot_general_p.bind(*jax.lax.optimization_barrier(rounded), **wide)
+        return result.astype(context.avals_out[0].dtype)
+
+    return mlir.lower_fun(product, multiple_results=False)(context, lhs, rhs)
+
+
 def _replace_functions() -> None:
+    mlir.register_lowering(jax.lax.dot_general_p, _lower_product, platform="cpu")
     reference_attention.reference_attention = _chosen_attention
     sharding_utils.shard = _shard_on_any_platform
     for path in {family.model.rpartition(".")[0] for family in FAMILIES.values()}:

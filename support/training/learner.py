@@ -41,7 +41,8 @@ class Learner:
 
     def logprobs(self, adapters: Arrays | None, rollout: Rollout) -> jax.Array:
         """[completions, max_new_tokens] for one group, 0 for padding. Differentiable. None is the base model."""
-        ((logprobs, places),) = self._passes([rollout], [0])
+        tree = PrefixTree(rollout.prompt_tokens, [each.tokens for each in rollout.samples])
+        ((logprobs, places),) = self._passes([rollout], {0: tree})
         return jnp.where(places != PADDING, logprobs(adapters).ravel()[places], 0)
 
     def update(
@@ -79,20 +80,20 @@ class Learner:
         `advantages` is [all completions, max_new_tokens]. `reference` holds the KL reference's adapters.
 
         The model takes a few groups a pass, but the loss always sees the whole step, so it may average
-        as it likes: groups not yet run stand in with the sampler's log-probabilities. A group has no
-        signal if the loss is flat in those. It is never run, not even for the KL term.
+        as it likes: tokens that have not been run stand in with the sampler's log-probabilities. A group
+        has no signal if the loss is flat in those. It is never run, not even for the KL term.
         """
         tokens = grpo.tokens_of(rollouts, advantages, self.settings)
         logprobs = tokens.sampled_logprobs.copy()
         token_gradients, metrics = _differentiate(loss_fn, logprobs, tokens, self.settings)
-        with_signal = [index for index, rows in enumerate(_rows_by_group(rollouts)) if token_gradients[rows].any()]
-        no_signal = {"no_signal": 1 - len(with_signal) / len(rollouts)}
-        if not with_signal:
+        trees = _trees_with_signal(rollouts, token_gradients, self.settings)
+        no_signal = {"no_signal": 1 - len(trees) / len(rollouts)}
+        if not trees:
             return None, no_signal
 
         total = self._zeros(adapters)
         computed = np.zeros(tokens.mask.shape, bool)
-        for model, places in self._passes(rollouts, with_signal):
+        for model, places in self._passes(rollouts, trees):
             here = places != PADDING
             computed |= here
             if self.settings.beta:
@@ -121,16 +122,15 @@ class Learner:
         return State(adapters, optimizer), optax.tree.norm(gradient)
 
     def _passes(
-        self, rollouts: Sequence[Rollout], chosen: Sequence[int]
+        self, rollouts: Sequence[Rollout], trees: dict[int, PrefixTree]
     ) -> Iterator[tuple[Callable[[Arrays | None], jax.Array], np.ndarray]]:
-        """For each pass over the chosen groups, its `packed_logprobs` and each of the step's tokens' place in them."""
+        """For each pass over these groups' trees, its `packed_logprobs` and where each token of the step lies there."""
         network, settings = self.policy.network, self.settings
-        rows_of = _rows_by_group(rollouts)
-        trees = [PrefixTree(rollouts[i].prompt_tokens, [each.tokens for each in rollouts[i].samples]) for i in chosen]
-        for packed in pack(trees, self.widths, settings.rows_per_batch):
+        rows_of, groups = _rows_by_group(rollouts), list(trees)
+        for packed in pack(list(trees.values()), self.widths, settings.rows_per_batch):
             places = np.full((rows_of[-1].stop, settings.max_new_tokens), PADDING)
             for tree, completions in packed.places.items():
-                for row, own in zip(places[rows_of[chosen[tree]]], completions, strict=True):
+                for row, own in zip(places[rows_of[groups[tree]]], completions, strict=True):
                     row[: len(own)] = own
             rows = jax.device_put(packed.rows, by_rows(network.mesh))
             yield packed_logprobs(network, self.policy.weights, rows, settings), places
@@ -174,6 +174,19 @@ def state_shapes(network: Network, optimizer: optax.GradientTransformation) -> S
 def _rows_by_group(rollouts: Sequence[Rollout]) -> list[slice]:
     stops = itertools.accumulate((len(rollout.samples) for rollout in rollouts), initial=0)
     return list(itertools.starmap(slice, itertools.pairwise(stops)))
+
+
+def _trees_with_signal(
+    rollouts: Sequence[Rollout], token_gradients: np.ndarray, settings: Settings
+) -> dict[int, PrefixTree]:
+    """The groups that have signal, by index. Without a KL term, a completion ends at its last token that has any."""
+    trees = {}
+    for index, (rollout, rows) in enumerate(zip(rollouts, _rows_by_group(rollouts), strict=True)):
+        if token_gradients[rows].any():
+            ends = [None if settings.beta else len(np.trim_zeros(row, "b")) for row in token_gradients[rows]]
+            kept = [sample.tokens[:end] for sample, end in zip(rollout.samples, ends, strict=True)]
+            trees[index] = PrefixTree(rollout.prompt_tokens, kept)
+    return trees
 
 
 def _differentiate(

@@ -5,7 +5,7 @@ understates it: a budget leaves a fifth of the chip for those.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,9 +39,9 @@ def resident_bytes(shapes: Any) -> int:
 
 
 class Tally:
-    """Estimates peak memory for functions of a network, on a batch of `rows`."""
+    """Estimates peak memory for functions of a network, whose batches have these numbers of `rows`."""
 
-    def __init__(self, network: Network, rows: int, cache_slots: int = -1) -> None:
+    def __init__(self, network: Network, *rows: int, cache_slots: Collection[int] = ()) -> None:
         self._network, self._rows, self._slots = network, rows, cache_slots
         self._known: dict[tuple[int, tuple[bool, ...]], np.ndarray] = {}
 
@@ -59,8 +59,8 @@ class Tally:
         vocabulary = network.spec.vocabulary
         by_head = len(shape) >= 4 and {config.num_heads, config.num_kv_heads} & set(shape[1:])
         tp = network.mesh.shape["tp"] if by_head or {vocabulary, config.hidden_dim} & set(shape) else 1
-        fsdp = network.mesh.shape["fsdp"] if shape[:1] == (self._rows,) else 1
-        is_cache = shape[1:] == (config.num_kv_heads, self._slots, config.head_dim)
+        fsdp = network.mesh.shape["fsdp"] if shape and shape[0] in self._rows else 1
+        is_cache = any(shape[1:] == (config.num_kv_heads, slots, config.head_dim) for slots in self._slots)
         size = np.zeros(len(KINDS), np.int64)
         size[0 if is_cache else 1 if vocabulary in shape else 2] = (
             math.prod(shape) * var.aval.dtype.itemsize // (tp * fsdp)
@@ -163,7 +163,8 @@ def _sampling(network: Network, settings: Settings, rows: int, generations: int,
         state = sampling.begin(network, weights.non_layer, last, cache, key, 1.0, plan)
         return sampling.decode(*model, state, lengths, key, 1.0, 0, lanes, plan)
 
-    return Tally(network, rows, plan.slots).peak(run, network.shapes, network.adapter_shapes)
+    tally = Tally(network, rows, rows * generations, cache_slots=(plan.rest_widths[-1], cap))
+    return tally.peak(run, network.shapes, network.adapter_shapes)
 
 
 def _learning(network: Network, settings: Settings) -> dict[str, dict[str, int]]:

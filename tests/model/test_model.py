@@ -12,14 +12,15 @@ from scipy import special, stats
 
 from support.errors import UserError
 from support.judge.local import Rater
-from support.model import sampling
+from support.model import sampling, tiny
 from support.model.chat import Chat
 from support.model.devices import by_rows, claim_devices
 from support.model.files import model_folder
 from support.model.loading import load_policy
 from support.model.logprobs import PADDING, PrefixTree, attention_mask, below_adapters, pack, target_logprobs
 from support.model.sampling import Plan, for_decoding, sample
-from tests.helpers import logits_of, random_adapters, smoke
+from support.training.learner import Learner
+from tests.helpers import logits_of, random_adapters, rollout_of, smoke
 
 PROMPTS = [[2, 9, 8, 7, 0, 30, 31], [2, 9, 8, 40]]
 PLAN = Plan(4, 16, 8, tuple(range(100, 130)), prefix=(2, 9))
@@ -123,6 +124,26 @@ def test_merged_adapters_sample_what_separate_ones_do(change):
             np.testing.assert_allclose(each.logprobs, wanted, atol=1e-4)
 
 
+@pytest.mark.parametrize(
+    "model", [pytest.param(name, marks=[pytest.mark.slow] * (name != "tiny-llama")) for name in tiny.CONFIGS]
+)
+def test_mixed_precision_samples_and_learns_nearly_as_float32_does(model):
+    change = {"model": model, "mesh_fsdp": 1, "mesh_tp": 1}
+    exact, mixed = (load_policy(smoke(dtype=dtype, **change)) for dtype in ("float32", "mixed"))
+    adapters = random_adapters(mixed.network)
+    samples = sample(mixed, adapters, PROMPTS[:1], PLAN._replace(generations=1), 0.9)[0]
+    for each in samples:
+        wanted = alone(exact, adapters, PROMPTS[0], each.tokens, 0.9)[np.arange(len(each.tokens)), each.tokens]
+        np.testing.assert_allclose(each.logprobs, wanted, atol=0.1)
+    group = rollout_of(PROMPTS[0], [each.tokens for each in samples])
+    one, other = (
+        np.concatenate([np.ravel(part) for part in gradient.values()])
+        for policy in (exact, mixed)
+        for gradient, _ in [Learner(policy, policy.settings).gradient(adapters, [group], np.ones((len(samples), 16)))]
+    )
+    assert np.linalg.norm(one - other) < 0.1 * np.linalg.norm(one)
+
+
 def test_bfloat16_is_never_merged():
     assert not smoke(merge_for_decoding=True, dtype="bfloat16").decodes_merged
 
@@ -139,7 +160,7 @@ def test_the_cache_is_split_over_the_whole_mesh(policy):
     _, cache = sampling.prefill(
         policy.network, policy.weights, layers, np.ones((2, 8), np.int32), np.array([5, 5]), PLAN
     )
-    assert cache[0].keys.addressable_shards[0].data.size * 8 == cache[0].keys.size
+    assert all(keys.addressable_shards[0].data.size * 8 == keys.size for keys, _ in cache[0].segments)
 
 
 @pytest.mark.parametrize("model", ["tiny-gemma2", "tiny-qwen2"])

@@ -14,7 +14,7 @@ from support.records import Result
 from support.reward.setup import local_scorer
 from support.settings import load_settings
 from support.training import memory
-from support.training.learner import Learner
+from support.training.learner import Learner, _trees_with_signal
 from support.training.loop import roll_out, scored_only
 from tests.helpers import own_logprobs, random_adapters, rollout_of, smoke
 
@@ -167,3 +167,13 @@ def test_the_recipe_has_its_published_parameter_count():
         PUBLISHED["gemma-2-2b"], memory.AbstractMesh((2, 4), memory.AXES), load_settings("kaggle")
     )
     assert sum(math.prod(shape.shape) for shape in network.adapter_shapes.values()) == 79_233_024
+
+
+def test_tokens_after_the_last_advantage_are_not_run_and_the_gradient_is_the_same(policy):
+    learner, adapters = Learner(policy, smoke(beta=0)), random_adapters(policy.network)
+    group = rollout_of([2, 9, 8], [[20, 21, 22, 4], [30, 4], [20, 23, 4]])
+    advantages = padded([[1, -1], [], [0, 2]], 16)
+    (tree,) = _trees_with_signal([group], advantages, learner.settings).values()
+    assert tree.completions == [[20, 21], [], [20, 23]]
+    whole = learner.gradient(adapters, [group], advantages + 1e-12)[0]
+    assert_close(learner.gradient(adapters, [group], advantages)[0], whole)
