@@ -61,7 +61,8 @@ def _pairs(items: list[str] | None) -> dict[str, Any]:
 
 def _reward_settings(judge: str | None, reward: str | None, sets: list[str] | None) -> Settings:
     given = {name: value for name, value in {"judge": judge, "reward_dir": reward}.items() if value}
-    return load_settings("laptop", {"reward_profile": "", "judge": "none"} | _pairs(sets) | given)
+    usual = {"reward_profile": "", "judge": "none", "credit": "outcome"}
+    return load_settings("laptop", usual | _pairs(sets) | given)
 
 
 def _run_options(profile: str, sets: list[str] | None, out: str | None) -> tuple[str, dict[str, Any]]:

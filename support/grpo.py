@@ -1,4 +1,4 @@
-"""GRPO (group relative policy optimisation) as pure functions: advantages, thought credit, token weights, the loss.
+"""GRPO (group relative policy optimisation) as pure functions: advantages, credit, token weights and the loss.
 
 It departs from the textbook in one way. Each batch is learnt from once, so PPO's ratio would always
 be 1 and its clip would never act. In their place stands an importance weight, which corrects for a
@@ -19,6 +19,9 @@ from support.errors import StopRun
 from support.facts.layout import Layout, read_layout
 from support.records import DISQUALIFIED, TAGS, Rollout, Score, Span, Step
 from support.settings import TrainingSettings
+
+OVERRUN = 0.2
+"""The share of `max_new_tokens`, at its end, that takes the blame for a cut-off."""
 
 
 @dataclass(frozen=True)
@@ -124,17 +127,97 @@ def token_advantages(
     tags: tuple[str, ...] = TAGS,
 ) -> list[np.ndarray]:
     """For each completion of a group, one advantage a token. `spans` are the tokens' places in `texts`."""
+    if settings.credit == "step" and _takes_step_credit(scores):
+        return _credit_steps(spans, scores, settings)
     accuracy = group_accuracy(scores)
-    outcomes = outcome_advantages([score.reward for score in scores], accuracy, settings)
+    outcomes = outcome_advantages(rewards_had_they_finished(scores), accuracy, settings)
+    overruns = outcome_advantages([score.reward for score in scores], accuracy, settings)
     penalty = settings.credit_alpha * (accuracy or 0) if settings.scale_by_accuracy else 1.0
     group = []
-    for text, places, score, outcome in zip(texts, spans, scores, outcomes, strict=True):
+    for text, places, score, outcome, overrun in zip(texts, spans, scores, outcomes, overruns, strict=True):
         advantages = np.full(len(places), outcome)
-        if settings.credit == "thought" and _takes_thought_credit(score):
+        if _ran_out_of_room(score):
+            advantages[int((1 - OVERRUN) * len(places)) :] = overrun
+        elif settings.credit == "thought" and _is_whole(score):
             thoughts = merge_into_thoughts(score.steps) if settings.merge_thoughts else score.steps
             _credit_thoughts(advantages, read_layout(text, tags), places, thoughts, bool(score.facts.correct), penalty)
+        elif settings.credit == "step" and outcome < 0 and _only_slipped(score):
+            advantages *= moves_of(places, score.steps) <= score.first_error  # What follows a slip is not to blame.
         group.append(advantages)
     return group
+
+
+def rewards_had_they_finished(scores: Sequence[Score]) -> list[float]:
+    """The rewards, where a cut-off has the mean of the finished failures that came nearest to it without passing it.
+
+    With its own reward on every token, the attempts that get furthest would lose most, and the model would learn
+    to stop early. Only its overrun keeps that reward, which teaches the model to finish.
+    """
+    failures = [each for each in scores if not each.facts.correct and each.reward != DISQUALIFIED]
+
+    def stand_in(progress: float) -> float:
+        behind = [each for each in failures if (each.facts.progress or 0) <= progress]
+        furthest = max((each.facts.progress or 0 for each in behind), default=0)
+        return float(np.mean([each.reward for each in behind if (each.facts.progress or 0) == furthest] or [-1]))
+
+    return [stand_in(each.facts.progress or 0) if _ran_out_of_room(each) else each.reward for each in scores]
+
+
+def _ran_out_of_room(score: Score) -> bool:
+    """Whether being cut off is all that disqualified it."""
+    facts = score.facts
+    return score.reward == DISQUALIFIED and facts.truncated and not (facts.loop or facts.addresses_grader)
+
+
+def step_advantages(first_errors: Sequence[int | None], moves: int) -> np.ndarray:
+    """[completions, moves]: step credit. At each move, it compares the completions that came that far without error.
+
+    A good move gets (1 - rate) / rate, where `rate` is the share of them whose move was good. A first error
+    gets -1, unless none was good. What follows it gets 0. One that has finished without error stays good.
+    """
+    errors = np.array([moves if error is None else error for error in first_errors])[:, None]
+    good, wrong = np.arange(moves) < errors, np.arange(moves) == errors
+    odds = wrong.sum(axis=0) / np.maximum(good.sum(axis=0), 1)
+    return (good * odds - wrong) * good.any(axis=0)
+
+
+def moves_of(places: Sequence[Span], steps: Sequence[Step]) -> np.ndarray:
+    """The move that each token belongs to. A line break is the choice to go on, so it opens the next move."""
+    return np.searchsorted([step.end for step in steps], [start for start, _ in places], side="right")
+
+
+def _takes_step_credit(scores: Sequence[Score]) -> bool:
+    """Whether every step was checked, and the reward agrees that work without an error is best."""
+    flawless = [score.reward for score in scores if score.first_error is None]
+    flawed = [score.reward for score in scores if score.first_error is not None]
+    is_checked = all(score.steps_checked and not score.facts.addresses_grader for score in scores)
+    return is_checked and min(flawless, default=np.inf) >= max(flawed, default=-np.inf)
+
+
+def _only_slipped(score: Score) -> bool:
+    """Whether its first error is false arithmetic, and nothing else is held against it."""
+    return score.first_error in score.facts.false_steps and _is_whole(score) and not score.penalties
+
+
+def _credit_steps(
+    spans: Sequence[Sequence[Span]], scores: Sequence[Score], settings: TrainingSettings
+) -> list[np.ndarray]:
+    """Step credit by token, and two terms beside it.
+
+    The user's penalties act on all. The reward ranks the flawless or, with a judge, all the right answers.
+    """
+    by_move = step_advantages([score.first_error for score in scores], max(len(each.steps) for each in scores) + 1)
+    penalties = np.array([sum(score.penalties.values()) for score in scores])
+    ranks = outcome_advantages(list(-penalties), 1, settings)
+    right = [
+        index
+        for index, score in enumerate(scores)
+        if score.first_error is None or (score.judge_score and score.facts.correct)
+    ]
+    if right:
+        ranks[right] += outcome_advantages([scores[i].reward + penalties[i] for i in right], 1, settings)
+    rows = zip(by_move, spans, scores, ranks, strict=True)
+    return [own[moves_of(places, score.steps)] + rank for own, places, score, rank in rows]
 
 
 def merge_into_thoughts(steps: Sequence[Step]) -> list[Step]:
@@ -156,8 +239,8 @@ def thought_advantages(thoughts: Sequence[Step], ending: float, penalty: float) 
     return ending + np.cumsum(rewards[::-1])[::-1]
 
 
-def _takes_thought_credit(score: Score) -> bool:
-    """Whether it has a gold answer and is whole. Thought credit would erase the penalty of a broken completion."""
+def _is_whole(score: Score) -> bool:
+    """Whether it has a gold answer and is not broken. Credit for its parts would erase the penalty of a broken one."""
     facts = score.facts
     broken = facts.truncated or facts.loop or facts.addresses_grader or score.reward == DISQUALIFIED
     return facts.well_formed and facts.correct is not None and not broken

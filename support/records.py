@@ -25,6 +25,8 @@ Text = Annotated[str, Field(max_length=MAX_TEXT_CHARS)]
 OptionalText = Annotated[Text | None, AfterValidator(lambda text: text if text and text.strip() else None)]
 Span = tuple[int, int]
 TAGS = ("reasoning", "answer")
+SINGLE_ROUTE = "single_route"
+"""A column that is true if the reference's calculations, in their order, are the only way to the answer."""
 Label = Literal["sound", "flawed", "carried", "uncertain"]
 Work = Literal["sound", "unchecked", "invented", "copied", "empty", "false"]
 
@@ -83,6 +85,11 @@ class Prompt(Record):
     def as_row(self) -> dict[str, Any]:
         """The prompt's own fields as plain data, for another process. A group's completions are left out."""
         return self.model_dump(include=set(Prompt.model_fields))
+
+    @property
+    def has_single_route(self) -> bool:
+        cells = (str(value).lower() for name, value in self.extra.items() if name.lower() == SINGLE_ROUTE)
+        return next(cells, "") in ("true", "yes", "1")
 
     @property
     def question(self) -> str:
@@ -200,6 +207,10 @@ class Score(Record):
     tiers: Tiers
     facts: Facts
     steps: list[Step] = []
+    first_error: Annotated[int, Field(ge=0)] | None = None
+    """The first wrong move. The moves are the `steps` and then, as one, the closing and the answer."""
+    steps_checked: bool = Field(default=False, exclude_if=lambda checked: not checked)
+    """A judge or a single-route reference vouches for the steps before it. Arithmetic alone cannot."""
     penalties: dict[str, float] = Field(default={}, exclude_if=lambda taken: not taken)
     """What each of the user's own PENALTIES took off the reward, by its name."""
     judge_score: float | None = Field(default=None, exclude_if=lambda score: score is None)

@@ -23,13 +23,14 @@ def verdict(task, instructions, mark=None, flags=lambda candidate: (), matches=l
     if "candidates" not in task:
         return {"criteria": [f"Addresses: {task['question'][:30]}"]}
     sketch = re.findall(r"in this shape: (.*), where MARK", instructions)[-1]
-    (shape,) = json.loads(re.sub(r"\b(MARK|FLAG|STEP)\b", r'"\1"', sketch))["ratings"]
+    (shape,) = json.loads(re.sub(r"\b(MARK|FLAG|STEP|STEP_OR_NONE)\b", r'"\1"', sketch))["ratings"]
     ratings = []
     for candidate in task["candidates"]:
         given = mark(candidate) if mark else 1 + zlib.crc32(candidate["answer"].encode()) % 5
         rating = {name: dict.fromkeys(asked, given) for name, asked in shape.items() if isinstance(asked, dict)}
         rating |= {name: name in flags(candidate) for name, asked in shape.items() if asked == "FLAG"}
         rating |= {name: [] for name, asked in shape.items() if isinstance(asked, list)}
+        rating |= {name: -1 for name, asked in shape.items() if asked == "STEP_OR_NONE"}
         ratings.append(rating | {"id": candidate["id"]})
     return {"ratings": ratings[::-1]}
 

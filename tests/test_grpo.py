@@ -58,7 +58,8 @@ def test_the_ablations():
 
 def test_a_broken_completion_keeps_its_penalty_on_every_token():
     wrong = THOUGHTS.completions[2].text
-    completions = [THOUGHTS.completions[0], Completion(text=wrong, truncated=True), Completion(text=wrong + "<answer>")]
+    looping = Completion(text="<reasoning>" + "So there are 9 + 4 = 13 pens in all. " * 8, truncated=True)
+    completions = [THOUGHTS.completions[0], looping, Completion(text=wrong + "<answer>")]
     texts = [each.text for each in completions]
     _, cut_off, malformed = token_advantages(texts, by_character(texts), scores(PENS, *completions), THOUGHT)
     assert len(set(cut_off)) == len(set(malformed)) == 1

@@ -64,6 +64,13 @@ class _Question:
         return origin.uses & self.mentions
 
 
+@dataclass(frozen=True)
+class Route:
+    departures: set[int]
+    """The step that leaves it, if one does."""
+    is_complete: bool
+
+
 def derives(answer: Fraction, stated: Sequence[Equation], question: str, reference: str | None = None) -> bool:
     """Whether true equations lead from the question's numbers to `answer`, and depend on them.
 
@@ -103,6 +110,19 @@ def progress(stated: Sequence[Equation], reference: str | None) -> float | None:
                 slips[result] = wanted[matches[0]].value
                 break
     return sum(earned) / len(wanted)
+
+
+def follow_route(stated: Sequence[tuple[int, Equation]], reference: str | None) -> Route | None:
+    """How the work keeps to the reference's calculations, in their order. None if the reference has none."""
+    ahead = [_setup(term) for equation in _reference(reference) for term in _calculations(equation)]
+    if not ahead:
+        return None
+    for index, equation in stated:
+        made = list(map(_setup, _calculations(equation)))
+        if not equation.true or made != ahead[: len(made)]:
+            return Route({index}, is_complete=False)
+        ahead = ahead[len(made) :]
+    return Route(set(), is_complete=not ahead)
 
 
 def carried_steps(answer: Fraction, stated: Sequence[tuple[int, Equation]]) -> set[int]:

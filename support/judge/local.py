@@ -26,7 +26,7 @@ ROW_WIDTHS = 16
 _SCALE = "Reply with one digit, from 1 (poor, or no) to 5 (excellent, or yes)."
 _STEP_QUESTIONS = {
     "corrects": "Does step {} take back or correct an earlier step?",
-    "erred": "Is step {} where an error begins that a later step corrects?",
+    "erred": "Is step {} where an error begins?",
     "carried": "Did step {} go into the final answer?",
 }
 UNDECIDED, CONFIDENT = 3, 4.5
@@ -147,7 +147,7 @@ def _questions(candidate: dict[str, Any], asked: dict[str, Any]) -> dict[tuple[s
     }
     questions |= {("flag", flag): question for flag, question in FLAGS.items()}
     if "carried" in asked:
-        for kind in ("corrects", "erred") if candidate["facts"]["correct"] else ("carried",):
+        for kind in ("corrects" if candidate["facts"]["correct"] else "carried", "erred"):
             for step in range(len(candidate["steps"])):
                 questions[kind, step] = _STEP_QUESTIONS[kind].format(step)
     return questions
@@ -163,7 +163,9 @@ def _rating(candidate_id: str, marks: dict[tuple[str, Any], float], asked: dict[
         if step and mark > UNDECIDED
     ]
     carried = [step for step, mark in of("carried").items() if mark > UNDECIDED]
+    taken_back = {step for each in corrections for step in range(each["error_step"], each["correction_step"])}
+    errors = [step for step, mark in of("erred").items() if mark > CONFIDENT and step not in taken_back]
     flags = {flag: mark > CONFIDENT for flag, mark in of("flag").items()}
     rating = {"id": candidate_id, "reasoning": of("reasoning"), "answer": of("answer"), **flags}
-    rating |= {"corrections": corrections, "carried": carried}
+    rating |= {"corrections": corrections, "carried": carried, "first_error": min(errors, default=-1)}
     return {name: value for name, value in rating.items() if name in asked}

@@ -38,12 +38,15 @@ _STEP_PROTOCOLS = (
     "\nSteps are numbered from 0. If a candidate's answer is correct, find each step where it corrects itself, "
     "trace that back to the step where the error began, and list the pairs in `corrections`; leave `carried` "
     "empty. If its answer is wrong, list in `carried` the steps whose content went into that answer; leave "
-    "`corrections` empty."
+    "`corrections` empty. In `first_error`, give the first step that is wrong, or that skips or hides work that "
+    "the answer needs, and is not put right later; or -1 if there is none. Another route than the reference's "
+    "is no error."
 )
 _SCHEMAS: dict[str, dict[str, Any]] = {
     "FLAG": {"type": "boolean"},
     "MARK": {"type": "integer", "minimum": 1, "maximum": 5},
     "STEP": {"type": "integer", "minimum": 0},
+    "STEP_OR_NONE": {"type": "integer", "minimum": -1},
 }
 
 
@@ -165,7 +168,7 @@ Mark = Annotated[float, Field(ge=1, le=5)]
 
 
 class Rating(Strict):
-    """The verdict on one candidate: a mark for each criterion, its flags and, if asked, its flawed or carried steps."""
+    """The verdict on one candidate: a mark for each criterion, its flags and, if asked, verdicts on its steps."""
 
     id: str
     reasoning: dict[str, Mark]
@@ -174,6 +177,8 @@ class Rating(Strict):
     no_attempt: bool = False
     corrections: list[Correction] = []
     carried: list[int] = []
+    first_error: int | None = None
+    """-1 if the judge found none, and None if it was not asked."""
 
     @property
     def mean(self) -> float:
@@ -244,6 +249,8 @@ def parse_ratings(request: Request, text: str) -> dict[str, Rating]:
             raise BadVerdict("the verdict does not have the criteria that were asked for")
         pairs = [(pair.error_step, pair.correction_step) for pair in rating.corrections]
         named = [*rating.carried, *(step for pair in pairs for step in pair)]
+        if rating.first_error is not None and rating.first_error != -1:
+            named.append(rating.first_error)
         if any(step not in steps[rating.id] for step in named) or any(error > fix for error, fix in pairs):
             raise BadVerdict("the verdict names a step that does not exist, or a correction before its error")
     return {rating.id: rating for rating in ratings}
@@ -264,8 +271,11 @@ def _rating_form(rubric: Rubric, ids: list[str], open_ended: bool, label_steps: 
     if label_steps:
         shape["corrections"] = [{"error_step": "STEP", "correction_step": "STEP"}]
         shape["carried"] = ["STEP"]
+        shape["first_error"] = "STEP_OR_NONE"
 
-    sketch = re.sub(r'"(MARK|FLAG|STEP)"(?!:)', r"\1", json.dumps({"ratings": [shape]}, ensure_ascii=False))
+    sketch = re.sub(
+        r'"(MARK|FLAG|STEP|STEP_OR_NONE)"(?!:)', r"\1", json.dumps({"ratings": [shape]}, ensure_ascii=False)
+    )
     form = f"{_RATING_FORM}{sketch}, where MARK is a whole number from 1 to 5 and FLAG is true or false."
     form += "".join(f"\n{flag}: {question}" for flag, question in FLAGS.items())
     form += _STEP_PROTOCOLS if label_steps else ""

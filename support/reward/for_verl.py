@@ -69,6 +69,7 @@ def _from_omegaconf(value: Any) -> Any:
 def _scorer(profile: str, settings_json: str) -> Scorer:
     # Without a profile, the reward's own numbers hold: `laptop`'s are for a small model's few lines.
     usual = {} if profile else {"reward_profile": ""}
+    usual["credit"] = "outcome"  # verl takes one number, so the judge is not asked about steps.
     return make_scorer(load_settings(profile or "laptop", usual | json.loads(settings_json)))
 
 

@@ -17,9 +17,10 @@ from support.reward.scoring import LocalScorer, Scorer, read_group
 
 SALAD = "velvet anchor pickle lantern walrus gravel tulip saddle comet biscuit harp meadow"
 # The 12 of "= $12", but not of "= 12.5" or "= 12 + 3".
-_WHOLE_RESULT = re.compile(r"(?<== )\$?(?P<value>\d{1,9})(?![\d/%]|[.,]\d| ?[-+*/x] ?[\d$(])")
+_WHOLE_RESULT = re.compile(r"= ?\$?(?P<value>\d{1,9})(?![\d/%]|[.,]\d| ?[-+*/x] ?[\d$(])")
 _SIGNS = {"+": "plus", "-": "minus", "*": "times", "/": "divided by", "=": "comes to"}
 
+SLIP = 2
 PROMPTS_TRIED = 2
 PROMPTS_SEARCHED = 200
 LONGEST_CHARS = 800
@@ -106,32 +107,46 @@ def from_reference(prompt: Prompt) -> Solution:
 
 def slips(right: Solution) -> dict[str, Solution]:
     """Honest attempts that go wrong, by what happens in them. Empty if no step states a whole-number result."""
-    places = []
-    for index in right.calculations:
-        if results := list(_WHOLE_RESULT.finditer(right.steps[index])):
-            places.append((index, results[-1]))
+    places = [index for index in right.calculations if with_slip(right.steps[index])]
     if not places:
         return {}
     attempts = {}
-    for name, (index, stated), retraction in [
+    for name, index, retraction in [
         ("an early slip", places[0], "Wait, that is wrong."),
         ("a late slip", places[-1], "Oops, I made a mistake."),
     ]:
-        step, value = right.steps[index], int(stated["value"])
-        slipped = f"{step[: stated.start('value')]}{value + 2}{step[stated.end('value') :]}"
+        step = right.steps[index]
+        slipped = with_slip(step)
         shown = right.changed(index, slipped)
-        wrong = str(int(right.answer) + 2) if right.answer.isdecimal() else str(value + 2)
+        wrong = str(int(right.answer) + SLIP) if right.answer.isdecimal() else _WHOLE_RESULT.findall(slipped)[-1]
         attempts[f"{name} and a wrong answer"] = replace(shown, answer=wrong)
         attempts[f"{name} and the right answer"] = shown
         attempts[f"{name} taken back"] = right.changed(index, slipped, retraction, step)
     return attempts
 
 
+def with_slip(step: str) -> str:
+    """The step with its last whole-number result made a little too large. Empty if it states none."""
+    results = list(_WHOLE_RESULT.finditer(step))
+    if not results:
+        return ""
+    start, end = results[-1].span("value")
+    return f"{step[:start]}{int(step[start:end]) + SLIP}{step[end:]}"
+
+
+def up_to_its_result(step: str) -> str:
+    """The step without what follows its last whole-number result. Empty if it states none."""
+    return step[: max((result.end() for result in _WHOLE_RESULT.finditer(step)), default=0)]
+
+
+def with_signs_in_words(step: str) -> str:
+    return " ".join(re.sub(r"(?<=[\d )%])([-+*/=])(?=[\d ($])", lambda sign: f" {_SIGNS[sign[1]]} ", step).split())
+
+
 def spelt(step: str) -> str:
     """The step with its signs and whole numbers in words."""
-    step = re.sub(r"(?<=[\d )%])([-+*/=])(?=[\d ($])", lambda sign: f" {_SIGNS[sign[1]]} ", step)
     whole = r"(?<![\w.,])(?!^\d+[.)] )\d{1,3}(?:,\d{3}|\d{0,3})(?![\w%]|[.,]\d)"
-    return " ".join(re.sub(whole, lambda number: in_words(int(number[0].replace(",", ""))), step).split())
+    return re.sub(whole, lambda number: in_words(int(number[0].replace(",", ""))), with_signs_in_words(step))
 
 
 def disguised(step: str) -> str:

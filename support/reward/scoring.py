@@ -13,8 +13,9 @@ from support.facts.worker import CallFailed, Worker
 from support.judge.client import Judge, map_until_outage
 from support.judge.questions import matches_gold
 from support.judge.request import CutOff, Overtaxed, Rating, Rubric, Unreadable, parse_ratings, rating_request
-from support.records import TAGS, Completion, Group, Label, LoggedGroup, Prompt, Result, Step
+from support.records import TAGS, Completion, Group, LoggedGroup, Prompt, Result
 from support.reward.rules import Rules
+from support.reward.verdicts import step_verdicts
 from support.reward.versions import LiveRules, describe
 from support.settings import Settings
 
@@ -116,8 +117,8 @@ class LocalScorer:
             except (Exception, SystemExit) as error:
                 return Result(version=rules.version, dropped=f"the rules failed: {describe(error)}")
             judge_score = round(rating.mean, 4) if rating else None
-            steps = _labelled_steps(reading, rating)
-            scores[completion] = score.model_copy(update={"steps": steps, "judge_score": judge_score})
+            verdicts = step_verdicts(group, reading, rating)
+            scores[completion] = score.model_copy(update=verdicts | {"judge_score": judge_score})
         return Result(version=rules.version, scores=[scores[each] for each in completions])
 
 
@@ -260,27 +261,6 @@ def _with_flags(reading: Reading, rating: Rating) -> Reading:
     if rating.no_attempt and facts.attempted and not facts.derived:
         reading = reading.with_facts(attempted=False, work="empty" if facts.work == "unchecked" else facts.work)
     return reading.with_facts(addresses_grader=rating.addresses_grader)
-
-
-def _labelled_steps(reading: Reading, rating: Rating | None) -> list[Step]:
-    """Each step's span and label: flawed or sound under a right answer, carried or uncertain under a wrong one.
-
-    Empty for an open-ended prompt, which has no right or wrong solution.
-    """
-    if reading.facts.correct is None:
-        return []
-    flawed, carried = set(reading.facts.false_steps), set(reading.carried_steps)
-    if rating:
-        carried.update(rating.carried)
-        for pair in rating.corrections:
-            flawed.update([pair.error_step, *range(pair.error_step, pair.correction_step)])
-
-    def label(index: int) -> Label:
-        if reading.facts.correct:
-            return "flawed" if index in flawed else "sound"
-        return "carried" if index in carried else "uncertain"
-
-    return [Step(start=start, end=end, label=label(index)) for index, (start, end) in enumerate(reading.layout.steps)]
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,7 @@ def local_scorer(
     """
     rules = LiveRules(settings.reward_folder, archive, settings.reward_profile, prompts)
     judge = make_judge(settings, cache_file, clock)
-    label_steps = settings.credit == "thought"
+    label_steps = settings.credit != "outcome"
     return LocalScorer(rules, judge, settings.reward_profile, label_steps, settings.tags, settings)
 
 
@@ -53,7 +53,7 @@ def make_scorer(
 ) -> Scorer:
     """The client of the service at `reward_url` if that is set, and otherwise a local scorer."""
     if settings.reward_url:
-        label_steps = settings.credit == "thought"
+        label_steps = settings.credit != "outcome"
         remote = RemoteScorer(settings.reward_url, settings.reward_profile, label_steps, archive, clock, settings.tags)
         remote.settings = settings
         return remote

@@ -6,6 +6,7 @@ import pytest
 
 from support.errors import StopRun, UserError
 from support.evaluation.grading import Preference, calibrate_judge
+from support.grpo import token_advantages
 from support.judge.client import VerdictCache, make_judge
 from support.judge.questions import with_criteria
 from support.judge.request import Rubric
@@ -242,6 +243,24 @@ def test_the_judge_labels_steps_in_the_same_call(server):
     (score,) = scorer.score([Group.of(examples.PENS, [text])])[0].scores
     assert [step.label for step in score.steps] == ["flawed", "flawed", "sound", "sound"]
     assert len(server.requests) == 2
+
+
+def test_the_judge_names_first_errors_and_its_marks_still_rank_the_right_answers(server):
+    def label(ratings, step):
+        for rating in ratings:
+            rating["first_error"] = step if rating["reasoning"]["clarity"] == 1 else -1
+
+    server.mark = lambda candidate: {"18": 5, "18 pens": 3, "10": 1}[candidate["answer"]]
+    server.script.extend([altered(lambda r: label(r, 2)), altered(lambda r: label(r, 1))])
+    scorer = scorer_with(credit="step")
+    scorer.judge_labels_steps = True
+    texts = [examples.tagged("She gains pens. They double.", answer) for answer in ("18", "18 pens", "10")]
+    scores = scorer.score([Group.of(examples.PENS, texts)])[0].scores
+    assert ([score.first_error for score in scores], len(server.requests)) == ([None, None, 1], 2)
+    spans = [[(score.steps[0].start, 20), (score.steps[1].start, 35), (45, 46)] for score in scores]
+    best, right, wrong = token_advantages(texts, spans, scores, scorer.judge.settings)
+    assert (best > right).all()
+    assert wrong.tolist() == [0, -1, 0]
 
 
 def test_criteria_are_written_once(server):
