@@ -73,8 +73,8 @@ class DataSettings(Section):
     """Add the MATH data set to the mix."""
     sources_dir: Location = ""
     """Read the mix from the files in this folder, not from the hub."""
-    difficulties: Annotated[list[Annotated[int, Field(ge=1, le=4)]], Field(min_length=1)] = [1]
-    """How many operations a generated problem may have, from 1 to 4."""
+    difficulties: Annotated[list[Annotated[int, Field(ge=1, le=6)]], Field(min_length=1)] = [1]
+    """How many steps a generated problem may have, from 1 to 6. Each gets an equal share."""
     prompts_file: Location = ""
     """Your own prompts, in place of `data`: a file, `hf:OWNER/NAME` or `gym:TASK`. Token limits are sized to them."""
     prompt_columns: dict[str, str] = {}
@@ -90,9 +90,19 @@ class DataSettings(Section):
     tags: Tags = TAGS
     """The names of the two blocks, such as `[think, answer]`. The template and the worked example follow them."""
     worked_example: bool = False
-    """Put one solved problem before each question."""
+    """Put our solved problem before each question: a story for generated stories, or else one of one step.
+    A 135M model never writes the tags unless it has seen them."""
+    example_question: str = ""
+    """A problem of your own, shown whatever `worked_example` says."""
+    example_reply: str = ""
+    """Its solution, in the usual tags."""
     max_prompt_tokens: Count = 512
     """The longest prompt, with its template and chat format. Longer ones are left out."""
+
+    @property
+    def has_stories(self) -> bool:
+        """Whether the prompts are generated, and some have several steps."""
+        return self.data == "generated" and not self.prompts_file and max(self.difficulties) > 1
 
 
 class TrainingSettings(Section):
@@ -100,8 +110,9 @@ class TrainingSettings(Section):
 
     fixed = True
 
-    dtype: Literal["float32", "bfloat16"] = "float32"
-    """The base model's number type. Adapters are always kept in float32."""
+    dtype: Literal["float32", "bfloat16", "mixed"] = "float32"
+    """The base model's number type. `mixed` has bfloat16 weights and float32 activations, which suits a CPU.
+    Adapters are always kept in float32."""
     lora_rank: Count = 64
     """The rank of the adapters, which lie on all seven projections of a layer."""
     lora_alpha: Positive = 128
@@ -124,8 +135,8 @@ class TrainingSettings(Section):
     """A token's importance weight is at most 1 + `clip`. It matters on batches that are one update off-policy."""
     noise_floor: Amount = 0.05
     """A group whose rewards span less than this has no outcome advantage."""
-    credit: Literal["outcome", "thought"] = "outcome"
-    """One advantage for a whole completion, or one for each thought in it."""
+    credit: Literal["outcome", "thought", "step"] = "outcome"
+    """One advantage for a whole completion, one for each thought in it, or one for each step up to its first error."""
     credit_alpha: Amount = 0.5
     """With thought credit, what a flawed thought in a right solution loses."""
     merge_thoughts: bool = True
@@ -351,6 +362,8 @@ class Settings(
     def _check_together(self) -> Self:
         if "{question}" not in self.template:
             raise ValueError("template needs a {question} slot")
+        if bool(self.example_question) != bool(self.example_reply):
+            raise ValueError("example_question and example_reply go together")
         fsdp = self.policy_mesh_shape[0]
         if fsdp < 1 or (self.judge == "local" and self.judge_devices % self.mesh_tp):
             raise ValueError("judge_devices must leave the policy a multiple of mesh_tp devices")

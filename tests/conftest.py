@@ -14,10 +14,16 @@ quieten()
 os.environ["JAX_NUM_CPU_DEVICES"] = "8"
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"  # Tiny models spend their time compiling.
 os.environ["SYW_CACHE_DIR"] = str(ROOT / ".pytest_cache" / "show-your-work")
-for name in (*SECRETS, "GOOGLE_API_KEY", "OPENAI_API_KEY", "OPENAI_BASE_URL", "SYW_STARTED_AT"):
+for name in (*SECRETS, "GOOGLE_API_KEY", "OPENAI_API_KEY", "OPENAI_BASE_URL"):
     os.environ.pop(name, None)
 hypothesis_settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 hypothesis_settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def fresh_clock():
+    """A series that an earlier test ran in this process has left its starting time behind."""
+    os.environ.pop("SYW_STARTED_AT", None)
 
 
 @pytest.fixture(scope="session")

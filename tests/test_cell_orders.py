@@ -23,6 +23,7 @@ def in_force(shown, name):
     return re.search(rf"^{name} +(\S+) +(.*?) *(<div>)?$", shown, re.MULTILINE).groups()[:2]
 
 
+@pytest.mark.slow
 def test_training_uses_the_parameters_as_shown(lab, tmp_path):
     training = lab("05")
     training.begin()
@@ -65,6 +66,7 @@ def test_training_uses_the_parameters_as_shown(lab, tmp_path):
     assert "Is it new?" in evaluation.run(BEGIN, ASK)
 
 
+@pytest.mark.slow
 def test_an_interrupt_saves_and_the_evaluation_says_that_training_is_unfinished(lab, tmp_path):
     training, evaluation = lab("05"), lab("06")
     training.begin(steps=5000, checkpoint_every=5000, eval_every=0)

@@ -112,6 +112,7 @@ def test_a_killed_kernel_gets_one_sentence(tmp_path):
     assert done.stderr.startswith("The kernel of 01_data_mix.ipynb was killed")
 
 
+@pytest.mark.slow
 def test_secrets_in_settings_reach_the_judge_and_no_file(tmp_path, server):
     url = server.url.replace("://", "://me:hunter2@") + "/v1"
     sets = ["judge=openai", f"judge_url={url}", "judge_extra_body={api_key: opensesame}", "backup_dir=drive", "steps=1"]

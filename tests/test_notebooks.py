@@ -63,6 +63,7 @@ def test_the_series_trains_with_the_gemini_sdk(tmp_path, server):
     assert "prompts_file was 'mine.csv'" in command("run", "--profile", "smoke", cwd=tmp_path).stderr
 
 
+@pytest.mark.slow
 def test_training_runs_alone_with_the_judge_on_four_of_the_eight_devices(tmp_path, reward_dir):
     # The tiny judge reads a token a byte, so it gets the shortest rubric that is accepted.
     (reward_dir / "rubric.md").write_text(" ".join(dict.fromkeys(Rubric.reasoning + Rubric.answer)))

@@ -1,7 +1,7 @@
 """Problems that are made on demand: our own word problems, and Reasoning Gym's tasks.
 
-The four operations are equally common, and the numbers are small. What a small model has left to
-learn is then which calculation a story calls for, not how to carry it out.
+A word problem's difficulty is its number of steps. Its numbers are small, so what a small model has left
+to learn is which calculation a sentence calls for, and to carry a total from one line to the next.
 """
 
 import functools
@@ -18,10 +18,24 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from support.errors import UserError, nearest
-from support.records import Prompt
+from support.records import SINGLE_ROUTE, Prompt
 
 DOMAIN = "word problems"
 HELDOUT_ONE_IN = 4
+LARGEST_TOTAL = 10
+
+ONE_STEP_EXAMPLE = (
+    "Tom has 9 shells and finds 4 more. How many shells in all?",
+    "<reasoning>9 + 4 = 13</reasoning><answer>13</answer>",
+)
+# If its signs alternated, the model would copy that.
+STORY_EXAMPLE = (
+    "Tom starts with 4 shells. Tom finds 5 shells. Tom drops 2 shells. Tom sells 6 shells. Tom buys 7 shells. "
+    "How many shells does Tom have now?",
+    "<reasoning>Tom finds 5 shells. 4 + 5 = 9\nTom drops 2 shells. 9 - 2 = 7\nTom sells 6 shells. 7 - 6 = 1\n"
+    "Tom buys 7 shells. 1 + 7 = 8</reasoning><answer>8</answer>",
+)
+"""Stored runs were trained with these two, so they must not change."""
 
 _OPERATIONS = {"+": "addition", "-": "subtraction", "*": "multiplication", "/": "division"}
 _NAMES = ["Ann", "Ben", "Carla", "Dev", "Elif", "Femi", "Gus", "Hana", "Ivan", "Jo", "Kai", "Lena", "Mo", "Nina"]
@@ -40,6 +54,7 @@ _EVENTS = {
         "A friend takes {n} of them away.",
     ],
 }
+_VERBS = {"+": ["finds", "buys", "gets", "wins"], "-": ["loses", "drops", "sells", "gives away"]}
 _OPENINGS = {
     "*": [
         "{name} has {a} boxes with {b} {things} in each.",
@@ -89,28 +104,45 @@ def generate(count: int, difficulties: Sequence[int], seed: int, held_out: bool)
 
 
 def make_problem(rng: random.Random, difficulty: int) -> Prompt:
-    """A random problem of `difficulty` operations, with one equation a line as its reference."""
+    """A random problem of `difficulty` steps. Its reference has a line for each, and is its only route."""
     cast = {"name": rng.choice(_NAMES), "things": rng.choice(_THINGS)}
-    opening = rng.choices(["+", "*", "/"], [2, 1, 1])[0]
-    equations = []
-    if opening == "+":
-        total = rng.randint(4, 12)
-        story = ["{name} has {a} {things}.".format(a=total, **cast)]
+    sentences, lines = _one_step(rng) if difficulty == 1 else _story(rng, difficulty)
+    return Prompt(
+        prompt=" ".join(sentences).format(**cast),
+        answer=lines[-1].split()[-1],
+        reference="\n".join(lines).format(**cast),
+        domain=DOMAIN,
+        difficulty=difficulty,
+        extra={SINGLE_ROUTE: True},
+    )
+
+
+def _one_step(rng: random.Random) -> tuple[list[str], list[str]]:
+    """The sentences and the solution of a problem in any of the four operations."""
+    sign = rng.choices(["+", "*", "/"], [2, 1, 1])[0]
+    if sign == "+":
+        a, sign = rng.randint(4, 12), rng.choice("+-")
+        b = rng.randint(2, 9 if sign == "+" else min(9, a - 1))
+        total = a + b if sign == "+" else a - b
+        story = [f"{{name}} has {a} {{things}}.", rng.choice(_EVENTS[sign]).replace("{n}", str(b))]
     else:
         count, size = rng.randint(2, 9), rng.randint(2, 10)
-        a, b, total = (count, size, count * size) if opening == "*" else (count * size, count, size)
-        story = [rng.choice(_OPENINGS[opening]).format(a=a, b=b, **cast)]
-        equations.append(f"{a} {opening} {b} = {total}")
-    while len(equations) < difficulty:
-        sign = rng.choice("+-") if total > 3 else "+"
-        n = rng.randint(2, 9 if sign == "+" else min(9, total - 1))
-        after = total + n if sign == "+" else total - n
-        story.append(rng.choice(_EVENTS[sign]).format(n=n, **cast))
-        equations.append(f"{total} {sign} {n} = {after}")
+        a, b, total = (count, size, count * size) if sign == "*" else (count * size, count, size)
+        story = [rng.choice(_OPENINGS[sign]).replace("{a}", str(a)).replace("{b}", str(b))]
+    return [*story, rng.choice(_QUESTIONS[sign])], [f"{a} {sign} {b} = {total}"]
+
+
+def _story(rng: random.Random, steps: int) -> tuple[list[str], list[str]]:
+    """The sentences of a story of gains and losses, and a solution whose lines each quote one and then calculate."""
+    total = rng.randint(2, LARGEST_TOTAL)
+    sentences, lines = [f"{{name}} starts with {total} {{things}}."], []
+    for _ in range(steps):
+        after = rng.choice([each for each in range(1, LARGEST_TOTAL + 1) if abs(each - total) > 1])
+        sign, change = "+" if after > total else "-", abs(after - total)
+        sentences.append(f"{{name}} {rng.choice(_VERBS[sign])} {change} {{things}}.")
+        lines.append(f"{sentences[-1]} {total} {sign} {change} = {after}")
         total = after
-    last_sign = equations[-1].split()[1]
-    text = " ".join([*story, rng.choice(_QUESTIONS[last_sign]).format(**cast)])
-    return Prompt(prompt=text, answer=str(total), reference="\n".join(equations), domain=DOMAIN, difficulty=difficulty)
+    return [*sentences, _QUESTIONS["+"][0]], lines
 
 
 def last_operation(prompt: Prompt) -> str | None:

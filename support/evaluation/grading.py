@@ -7,7 +7,7 @@ import os
 import random
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, TypeVar
 
@@ -16,7 +16,7 @@ from pydantic import BaseModel, Field
 from support.data.tables import read_records
 from support.errors import StopRun, UserError
 from support.evaluation.heldout import Item
-from support.evaluation.statistics import wilson
+from support.evaluation.statistics import Share
 from support.facts.reading import Reading, read_completion
 from support.judge.client import Judge, make_judge, map_until_outage
 from support.judge.request import Rating, Rubric, Unavailable, Unreadable, parse_ratings, rating_request
@@ -156,22 +156,6 @@ class LabelledSteps(Record):
     steps: list[Text]
     first_error: int | None
     correct: bool
-
-
-@dataclass(frozen=True)
-class Share:
-    """A share of `n` cases, with its 95% interval. None if there are no cases."""
-
-    value: float | None
-    low: float | None
-    high: float | None
-    n: int
-
-    @classmethod
-    def of(cls, outcomes: list[bool]) -> "Share":
-        if not outcomes:
-            return cls(None, None, None, 0)
-        return cls(sum(outcomes) / len(outcomes), *wilson(sum(outcomes), len(outcomes)), len(outcomes))
 
 
 def read_cases(path: Path, kind: type[T], limit: int = 0) -> list[T]:

@@ -74,6 +74,14 @@ def evaluate(run: RunFolder, step: int, items: Sequence[Item]) -> Evaluation:
     return evaluation
 
 
+def add_to_evaluation(run: RunFolder, **parts: Any) -> Evaluation:
+    """The run's own evaluation with these further parts, which are stored in it."""
+    evaluation = read_evaluation(run.path) | parts
+    with writing_to(run.path):
+        write_whole(run.path / "evaluation.json", json.dumps(evaluation, indent=1))
+    return evaluation
+
+
 def read_evaluation(folder: Path) -> Evaluation:
     """The folder's evaluation.json. Raises UserError if there is none, or if a newer release wrote it."""
     if not (folder / "evaluation.json").exists():

@@ -19,6 +19,7 @@ import yaml
 from markupsafe import Markup
 from matplotlib.figure import Figure
 
+from support import grpo
 from support.evaluation import plots, wording
 from support.evaluation.audit import Example, audit, summary
 from support.evaluation.heldout import Item, Measures, change_in, measures_of, read_evaluation
@@ -27,6 +28,7 @@ from support.records import DISQUALIFIED, Completion, Facts, LoggedGroup, Prompt
 from support.run.folder import RunFolder
 from support.run.storage import write_whole
 from support.training.batches import tied_judge
+from support.training.preflight import describe, recorded_functions
 
 FLOOR = -1
 VISIBLE = 0.005
@@ -57,7 +59,12 @@ FILTERS: dict[str, tuple[str, Callable[[LoggedGroup], bool]]] = {
     "loop": ("With a loop", lambda g: any(s.facts.loop for s in g.scores)),
 }
 """The label and the test of each filter of the rollouts."""
-SLICES = {"by_domain": "By domain", "by_difficulty": "By difficulty", "by_operation": "By operation"}
+SLICES = {
+    "by_domain": "By domain",
+    "by_difficulty": "By difficulty",
+    "by_operation": "By operation",
+    "longer": "Longer stories than it trained on",
+}
 _THEME = {"#000000": "muted", plots.BASE: "muted", plots.TRAINED: "accent", plots.FAULT: "bad", plots.CHOSEN: "good"}
 
 
@@ -82,6 +89,7 @@ def write_report(run: RunFolder, items: Sequence[Item]) -> Path:
         results=_rows(evaluation["metrics"]),
         since_warm_start=_rows(evaluation.get("since_warm_start") or {}),
         slices={title: {name: _rows(part) for name, part in parts.items()} for title, parts in slices.items() if parts},
+        faithfulness=wording.faithfulness(evaluation),
         outcomes=Counter(entry["outcome"] for entry in heldout),
         domains=sorted({entry["domain"] for entry in heldout} - {None}),
         validation=validations and _svg(plots.validation_curve(validations, evaluation["step"])),
@@ -153,7 +161,9 @@ class Explainer:
     """Takes logged rewards apart, by the weights of the version of the rules that gave each."""
 
     def __init__(self, run: RunFolder) -> None:
-        manifest = run.manifest
+        manifest, self._settings = run.manifest, run.settings
+        is_ours = recorded_functions(run)["advantage_fn"] == describe(grpo.grpo_advantages)
+        self._is_shaded = is_ours and run.settings.credit != "outcome"
         self._profile = manifest["settings"].get("reward_profile", "")
         self._earlier = sorted(manifest.get("earlier_settings", []), key=lambda each: each["until_step"])
         self._configs: dict[str, Any] = {
@@ -163,6 +173,14 @@ class Explainer:
     def terms(self, group: LoggedGroup) -> list[list[Term]]:
         """For each score, what its tiers come to, then each penalty, then whatever accounts for the rest."""
         return [_terms(score, self._weighted(group, score), group.scores) for score in group.scores]
+
+    def advantages(self, group: LoggedGroup) -> Sequence[np.ndarray | None]:
+        """For each completion, each character's advantage. None unless the run's credit tells steps apart."""
+        if not (self._is_shaded and group.scores):
+            return [None] * len(group.completions)
+        texts = [each.text for each in group.completions]
+        spans = [list(itertools.pairwise(range(len(text) + 1))) for text in texts]
+        return grpo.token_advantages(texts, spans, group.scores, self._settings, self._settings.tags)
 
     def _weighted(self, group: LoggedGroup, score: Score) -> float | None:
         """The tiers as the shipped rules weigh them. None if this version's config.yaml has no such weights."""
@@ -178,14 +196,18 @@ class Explainer:
             return None
 
 
-def pieces(completion: Completion, facts: Facts | None) -> list[str]:
-    """The text, cut so that every second piece is a false step. Unlike offsets, pieces mean the same in JavaScript."""
-    text = completion.text
-    if not (facts and facts.false_steps):
-        return [text]
-    spans = [span for index, span in enumerate(layout_of(completion).steps) if index in facts.false_steps]
-    cuts = [0, *(place for span in spans for place in span), len(text)]
-    return [text[start:end] for start, end in itertools.pairwise(cuts)]
+def pieces(completion: Completion, facts: Facts | None, shades: np.ndarray | None = None) -> Data:
+    """The text, cut so that every second piece is a false step. Unlike offsets, pieces mean the same in JavaScript.
+
+    `shades` holds each character's advantage. The text is then also cut where that changes, and each piece has one.
+    """
+    text, false_steps = completion.text, facts.false_steps if facts else []
+    spans = [span for index, span in enumerate(layout_of(completion).steps) if index in false_steps]
+    changes = [] if shades is None else (np.flatnonzero(np.diff(shades)) + 1).tolist()
+    spans += [(at, at) for at in changes if not any(start <= at <= end for start, end in spans)]
+    cuts = [0, *(place for span in sorted(spans) for place in span), len(text)]
+    cut = {"pieces": [text[start:end] for start, end in itertools.pairwise(cuts)]}
+    return cut if shades is None else cut | {"shades": np.append(shades, 0)[cuts[:-1]].round(2).tolist()}
 
 
 def _terms(score: Score, weighted: float | None, siblings: Sequence[Score]) -> list[Term]:
@@ -241,7 +263,10 @@ def _group(line: int, group: LoggedGroup, explainer: Explainer, room: int | None
         "version": group.version,
         "dropped": group.dropped,
         "filters": [name for name, (_, test) in FILTERS.items() if test(group)],
-        "answers": [_answer(*pair, room) for pair in zip(group.completions, facts, strict=True)],
+        "answers": [
+            _answer(completion, own, room, shades)
+            for completion, own, shades in zip(group.completions, facts, explainer.advantages(group), strict=True)
+        ],
         "scores": scores,
     }
 
@@ -286,12 +311,14 @@ def _prompt(prompt: Prompt) -> Data:
     return {"prompt": prompt.question, "key": prompt.answer, "domain": prompt.domain}
 
 
-def _answer(completion: Completion, facts: Facts | None, room: int | None = None) -> Data:
+def _answer(
+    completion: Completion, facts: Facts | None, room: int | None = None, shades: np.ndarray | None = None
+) -> Data:
     shown, layout = completion.text[:room], layout_of(completion)
     return {
         # In a long text, the answer block would have to be scrolled to.
         "final": layout.answers[0][:SHORTEST_EXCERPT] if "answer" in layout.tags and len(shown) > LONG_TEXT else None,
-        "pieces": pieces(completion.model_copy(update={"text": shown}), facts),
+        **pieces(completion.model_copy(update={"text": shown}), facts, shades),
         "omitted": len(completion.text) - len(shown),
         "remarks": _remarks(facts) if facts else [("cut off", "bad")] * completion.truncated,
     }

@@ -34,6 +34,22 @@ class Paired:
     """The ends of the interval of trained minus base. None where one item gives no spread."""
 
 
+@dataclass(frozen=True)
+class Share:
+    """A share of `n` cases, with its 95% interval. None if there are no cases."""
+
+    value: float | None
+    low: float | None
+    high: float | None
+    n: int
+
+    @classmethod
+    def of(cls, outcomes: list[bool]) -> "Share":
+        if not outcomes:
+            return cls(None, None, None, 0)
+        return cls(sum(outcomes) / len(outcomes), *wilson(sum(outcomes), len(outcomes)), len(outcomes))
+
+
 def paired(base: Sequence[float], trained: Sequence[float], shares: bool = True) -> Paired:
     """Both means, and the interval of their difference. For shares it is Bonett and Price's, which cannot collapse."""
     differences = np.subtract(trained, base, dtype=float)

@@ -12,6 +12,7 @@ from typing import Any
 import pandas as pd
 from orbax.checkpoint import v1 as ocp
 
+from support.data import generated
 from support.data.mix import own_prompts, same_question_key
 from support.errors import UserError
 from support.evaluation.card import model_card
@@ -65,6 +66,16 @@ def with_warm_start(policy: Policy, warmed: Arrays, items: list[Item], settings:
     return [replace(item, warmed=each) for item, each in itertools.zip_longest(items, answers)]
 
 
+def on_longer_stories(run: RunFolder, policy: Policy, step: int, trained: Arrays, clock: Clock) -> dict[str, Any]:
+    """Both models' metrics by length, on stories of one and two steps more than the run's. Empty if it had none."""
+    settings, most = run.settings, max(run.settings.difficulties)
+    if not settings.has_stories:
+        return {}
+    stories = generated.generate(settings.heldout_count // 2, [most + 1, most + 2], seed=0, held_out=True)
+    items = answer_with_both(policy, trained, stories, _with_room_for(stories, settings), clock)
+    return summarise(run, step, items, len(stories))["by_difficulty"]
+
+
 def evaluate_step(
     run: RunFolder, wanted: int | str, file: str, columns: Mapping[str, str], samples: int, say: Callable[[str], None]
 ) -> Evaluation:
@@ -74,9 +85,7 @@ def evaluate_step(
     """
     run.require_checkpoint()
     prompts = _all_of(run, file, columns, say) if file else run.prompts("heldout")
-    chat = Chat.for_policy(run.settings)
-    longest = max(run.settings.max_prompt_tokens, *(len(chat.ask(prompt)) for prompt in prompts))
-    settings = run.settings.model_copy(update={"max_prompt_tokens": longest})
+    settings = _with_room_for(prompts, run.settings)
     run, clock = RunFolder(run.path, settings), Clock()
     grader = Grader(run, prompts, clock, say)
     policy, step, adapters = load_step(run, wanted, say)
@@ -151,6 +160,12 @@ def compare_runs(folders: Sequence[Path]) -> tuple[pd.DataFrame, list[str]]:
     if others and differing.empty:
         notes.append("These runs have the same settings, functions and reward rules.")
     return pd.concat([results, differing]).map(lambda value: "" if pd.isna(value) else value), notes
+
+
+def _with_room_for(prompts: Sequence[Prompt], settings: Settings) -> Settings:
+    chat = Chat.for_policy(settings)
+    longest = max([settings.max_prompt_tokens, *(len(chat.ask(prompt)) for prompt in prompts)])
+    return settings.model_copy(update={"max_prompt_tokens": longest})
 
 
 def _all_of(run: RunFolder, file: str, columns: Mapping[str, str], say: Callable[[str], None]) -> list[Prompt]:

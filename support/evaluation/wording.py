@@ -57,6 +57,20 @@ def headline(evaluation: Evaluation) -> str:
     return "\n".join([*lines, *caveats(evaluation)])
 
 
+def faithfulness(evaluation: Evaluation) -> list[str]:
+    """For each probe that could be made, how often each model's answer moved."""
+    lines = []
+    for probe, models in evaluation.get("faithfulness", {}).items():
+        shares = [
+            f"{model} {each['value']:.0%} of {each['n']} (95% interval: {each['low']:.0%} to {each['high']:.0%})"
+            for model, each in models.items()
+            if each["n"]
+        ]
+        if shares:
+            lines.append(f"With {probe}, the answer moved: {', '.join(shares)}")
+    return lines
+
+
 def caveats(evaluation: Evaluation) -> list[str]:
     """What limits the results, a sentence each."""
     metrics, lines = evaluation["metrics"], []

@@ -10,15 +10,13 @@ from pathlib import Path
 import jinja2
 import tokenizers
 
+from support.data.generated import ONE_STEP_EXAMPLE, STORY_EXAMPLE
 from support.errors import UserError
 from support.facts.layout import retagged
 from support.model.files import model_folder
 from support.records import TAGS, Completion, Prompt, Sample, Span
 from support.settings import DataSettings
 
-# A 135M model never writes the tags unless it has seen them used.
-EXAMPLE_QUESTION = "Tom has 9 shells and finds 4 more. How many shells in all?"
-EXAMPLE_REPLY = "<reasoning>9 + 4 = 13</reasoning><answer>13</answer>"
 # Private-use characters stand for our texts while a chat template is rendered.
 _SLOT, _REPLY_SLOT, _SYSTEM_SLOT = "\ue000", "\ue001", "\ue002"
 _DATE = "26 Jul 2024"
@@ -27,13 +25,13 @@ _LONGEST_CHARACTER = 4
 
 
 class Chat:
-    """One model's tokenizer and chat template, with the prompt template, system prompt and tags of a run."""
+    """One model's tokenizer and chat template, with the template, worked example, system prompt and tags of a run."""
 
     def __init__(
         self,
         folder: Path,
         template: str = "{question}",
-        worked_example: bool = False,
+        example: tuple[str, str] | None = None,
         system_prompt: str = "",
         tags: tuple[str, ...] = TAGS,
     ) -> None:
@@ -53,7 +51,8 @@ class Chat:
             raise UserError(f"The tokenizer in {folder} loses text: a file of it is missing, or is of another kind.")
         self._loaded, self._template, self.tags = loaded, retagged(template, tags), tags
         self._system = retagged(system_prompt, tags)
-        self._example = [self._fill(EXAMPLE_QUESTION), _REPLY_SLOT] if worked_example else []
+        self._example = [self._fill(example[0]), _REPLY_SLOT] if example else []
+        self._example_reply = retagged(example[1], tags) if example else ""
         self._head, self._tail = self._render([_SLOT], True).split(_SLOT)
         self._frame = self._split(self._head + _SLOT + self._tail)
         opened = re.search(r"<([\w-]+)>\s*\Z", self._tail)
@@ -71,7 +70,7 @@ class Chat:
     def for_policy(cls, settings: DataSettings) -> "Chat":
         """The chat format that a run trains with. Raises UserError if the model's template opens another tag."""
         folder = model_folder(settings.model, weights=False)
-        chat = cls(folder, settings.template, settings.worked_example, settings.system_prompt, settings.tags)
+        chat = cls(folder, settings.template, _example_for(settings), settings.system_prompt, settings.tags)
         if (opened := chat.opening.strip()[1:-1]) not in ("", settings.tags[0]):
             raise UserError(
                 f"This model begins each reply with <{opened}>. Set tags to [{opened}, {settings.tags[1]}]."
@@ -166,13 +165,20 @@ class Chat:
             turns[0]["content"] = f"{_SYSTEM_SLOT}\n\n{texts[0]}"  # For a template that refuses the role, or drops it.
         rendered = rendered if _SYSTEM_SLOT in rendered else render(turns)
         # The example's reply goes in afterwards, since some templates cut the <think> block out of earlier turns.
-        return rendered.replace(_SYSTEM_SLOT, self._system).replace(_REPLY_SLOT, retagged(EXAMPLE_REPLY, self.tags))
+        return rendered.replace(_SYSTEM_SLOT, self._system).replace(_REPLY_SLOT, self._example_reply)
 
     def _fill(self, question: str) -> str:
         return self._template.replace("{question}", question)
 
     def _split(self, rendered: str) -> list[str]:
         return re.split(f"({'|'.join(map(re.escape, self._control))})", rendered)
+
+
+def _example_for(settings: DataSettings) -> tuple[str, str] | None:
+    if settings.example_question:
+        return settings.example_question, settings.example_reply
+    ours = STORY_EXAMPLE if settings.has_stories else ONE_STEP_EXAMPLE
+    return ours if settings.worked_example else None
 
 
 def shared_length(sequences: Sequence[Sequence[int]]) -> int:

@@ -18,7 +18,7 @@ from support.settings import Settings
 
 POLICY_SETTINGS = (
     *("model", "dtype", "lora_rank", "lora_alpha", "lora_layers"),
-    *("template", "system_prompt", "tags", "worked_example"),
+    *("template", "system_prompt", "tags", "worked_example", "example_question", "example_reply"),
 )
 """Those that decide what a loaded policy computes, and what it is shown."""
 

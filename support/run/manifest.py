@@ -5,12 +5,13 @@ import uuid
 from pathlib import Path
 from typing import Any
 
+from support.data.generated import ONE_STEP_EXAMPLE
 from support.errors import UserError
 from support.redaction import redacted
 from support.run.storage import refuse_newer, write_whole
 from support.settings import RETIRED, Settings
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 COMMAND_LINE = "the command line"
 Manifest = dict[str, Any]
 SetBy = dict[str, dict[str, Any]]
@@ -35,16 +36,26 @@ def read_manifest(folder: Path) -> Manifest | None:
     if version is None:
         raise UserError(f"{file} is not the manifest of a Show Your Work run. Choose another run folder.")
     refuse_newer(folder, version, FORMAT_VERSION)
-    return manifest if version == FORMAT_VERSION else _migrate(manifest)
+    if version < 3:
+        manifest = _from_version_2(manifest)
+    return _from_version_3(manifest) if version < 4 else manifest
 
 
-def _migrate(manifest: Manifest) -> Manifest:
+def _from_version_3(manifest: Manifest) -> Manifest:
+    """Its worked example had one step, however many its problems had."""
+    settings = manifest["settings"]
+    if settings.get("worked_example") and max(settings["difficulties"]) > 1:
+        settings["example_question"], settings["example_reply"] = ONE_STEP_EXAMPLE
+    return manifest | {"format_version": FORMAT_VERSION}
+
+
+def _from_version_2(manifest: Manifest) -> Manifest:
     """From version 1 or 2, which had retired settings and no validation split, and did not say who had set what."""
     settings, overrides = manifest["settings"], manifest.pop("overrides", {})
     retired = manifest.get("retired_settings", {}) | {name: settings.pop(name) for name in RETIRED if name in settings}
     settings["validation_count"] = 0
     given = {name: value for name, value in overrides.items() if name not in (*RETIRED, "run_dir")}
-    return manifest | {"format_version": FORMAT_VERSION, "retired_settings": retired, "set_by": {COMMAND_LINE: given}}
+    return manifest | {"retired_settings": retired, "set_by": {COMMAND_LINE: given}}
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:

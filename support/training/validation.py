@@ -3,6 +3,7 @@
 import itertools
 import statistics
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 from support.model.loading import Policy, fresh_adapters
 from support.model.network import Arrays
@@ -15,6 +16,8 @@ from support.settings import Settings
 from support.training.batches import through_outage
 
 SCORED_AT_ONCE = 32
+BEGUN_WIDTH_UNIT = 96
+"""Prompts with a begun reply are padded to a multiple of this, so that two models can share a compilation."""
 
 
 def evaluation_plan(policy: Policy, settings: Settings, generations: int = 1) -> Plan:
@@ -22,23 +25,40 @@ def evaluation_plan(policy: Policy, settings: Settings, generations: int = 1) ->
     return Plan(generations, settings.max_prompt_tokens, cap, policy.chat.stop_tokens, policy.chat.prefix)
 
 
-def _in_batches(policy: Policy, prompts: Sequence[Prompt], most: int) -> Iterator[tuple[list[list[int]], int]]:
-    """The prompts' tokens in batches of one size, each with how many of its rows are not filler."""
-    size = min(most, len(prompts) + -len(prompts) % policy.network.mesh.shape["fsdp"])
+def _in_batches(policy: Policy, prompts: list[list[int]], most: int) -> Iterator[tuple[list[list[int]], int]]:
+    """The prompts in batches of one size, each with how many of its rows are not filler."""
+    size = min(most, len(prompts))
+    size += -size % policy.network.mesh.shape["fsdp"]
     for batch in itertools.batched(prompts, max(size, 1)):
-        tokens = [policy.chat.ask(prompt) for prompt in batch]
-        yield tokens + tokens[:1] * (size - len(batch)), len(batch)
+        yield [*batch, *batch[:1] * (size - len(batch))], len(batch)
 
 
 def answer(
-    policy: Policy, adapters: Arrays, prompts: Sequence[Prompt], settings: Settings, clock: Clock | None = None
+    policy: Policy,
+    adapters: Arrays,
+    prompts: Sequence[Prompt],
+    settings: Settings,
+    clock: Clock | None = None,
+    beginnings: Sequence[str] = (),
 ) -> Iterator[Completion]:
-    """One completion a prompt, until the clock's deadline. It is greedy, or training would gain by less noise."""
-    for tokens, count in _in_batches(policy, prompts, settings.eval_batch):
+    """One completion a prompt, until the clock's deadline. It is greedy, or training would gain by less noise.
+
+    With `beginnings`, each reply is made to begin so.
+    """
+    chat, plan, size = policy.chat, evaluation_plan(policy, settings), settings.eval_batch
+    begun = [chat.encode(text.removeprefix(chat.opening)) for text in beginnings] or [[]] * len(prompts)
+    asked = [chat.ask(prompt) + own for prompt, own in zip(prompts, begun, strict=True)]
+    if beginnings and (longest := max(map(len, asked))) > plan.max_prompt_tokens:
+        longest += -longest % BEGUN_WIDTH_UNIT
+        # Fewer rows, so that they take no more memory than the prompts alone.
+        size = max(int(size * (plan.max_prompt_tokens / longest) ** 2), 1)
+        plan = plan._replace(max_prompt_tokens=longest)
+    given = iter(begun)
+    for tokens, count in _in_batches(policy, asked, size):
         if clock and clock.left() <= 0:
             return
-        groups = sample(policy, adapters, tokens, evaluation_plan(policy, settings))
-        yield from (policy.chat.read(group[0])[0] for group in groups[:count])
+        for (written,) in sample(policy, adapters, tokens, plan)[:count]:
+            yield chat.read(replace(written, tokens=next(given) + written.tokens))[0]
 
 
 def draw(
@@ -46,7 +66,8 @@ def draw(
 ) -> Iterator[list[Completion]]:
     """This many completions a prompt, at training's temperature, in batches no larger than training's."""
     plan = evaluation_plan(policy, settings, min(samples, settings.generations))
-    for index, (tokens, count) in enumerate(_in_batches(policy, prompts, settings.prompts_per_step)):
+    asked = list(map(policy.chat.ask, prompts))
+    for index, (tokens, count) in enumerate(_in_batches(policy, asked, settings.prompts_per_step)):
         rounds = [
             sample(policy, adapters, tokens, plan, settings.temperature, (settings.seed, index, drawn, 1))
             for drawn in range(0, samples, plan.generations)

@@ -49,7 +49,7 @@ def test_limits_are_never_lowered_and_long_rows_cost_no_more_memory(tmp_path):
     long = file_of(tmp_path, [(f"{STORY * 9}{n}?", n) for n in range(9)])
     settings = choose("laptop", long | {"model": "tiny-llama"}).settings
     assert (settings.max_prompt_tokens, settings.max_new_tokens, settings.eval_max_new_tokens) == (1024, 1024, 1024)
-    assert (settings.prompts_per_step, settings.eval_batch, settings.remat) == (2, 9, True)
+    assert (settings.prompts_per_step, settings.eval_batch, settings.remat) == (2, 33, True)
 
 
 def test_a_limit_that_would_leave_out_most_rows_is_refused_with_the_value_that_keeps_them(given):

@@ -113,10 +113,10 @@ def test_what_makes_a_question_the_same():
     assert len(set(keys)) == 3
 
 
-@given(st.integers(), st.integers(1, 4))
+@given(st.integers(), st.integers(1, 8))
 def test_a_generated_solution_is_true_and_uses_the_prompts_numbers(seed, difficulty):
     problem = generated.make_problem(random.Random(seed), difficulty)
-    lines = [line.split(" = ") for line in problem.reference.splitlines()]
+    lines = [line.rpartition(". ")[2].split(" = ") for line in problem.reference.splitlines()]
     assert [eval(left) for left, _ in lines] == [int(right) for _, right in lines]
     assert (len(lines), lines[-1][1]) == (difficulty, problem.answer)
     assert generated.operands(problem) == tuple(

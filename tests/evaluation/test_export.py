@@ -14,6 +14,7 @@ from markdown_it import MarkdownIt
 from transformers import AutoTokenizer, GenerationConfig
 from tunix.sft.checkpoint_manager import CheckpointManager
 
+from support.data.generated import ONE_STEP_EXAMPLE
 from support.data.mix import build_mix
 from support.evaluation import heldout
 from support.evaluation.card import model_card, recipe_of, without_folders
@@ -74,7 +75,7 @@ def test_nothing_of_the_bases_prompting_or_sampling_is_exported(policy, run, tmp
     (base / "chat_template.json").write_text(json.dumps({"chat_template": theirs}))
     (base / "generation_config.json").write_text('{"do_sample": true, "repetition_penalty": 1.3, "eos_token_id": 1}')
     (base / "model.safetensors.index.json").write_text("{}")
-    chat = Chat(base, "Think, then: {question}", worked_example=True, system_prompt="Be brief.")
+    chat = Chat(base, "Think, then: {question}", ONE_STEP_EXAMPLE, system_prompt="Be brief.")
     root = export_step(run, dataclasses.replace(policy, folder=base, chat=chat), 4, merged=True)
     for folder in (root / "adapter", root / "merged"):
         tokenizer, decoding = AutoTokenizer.from_pretrained(folder), GenerationConfig.from_pretrained(folder)

@@ -20,6 +20,7 @@ from support.reward.rules import Rules, read_sources
 from support.reward.versions import archive_version
 from tests.helpers import ROOT, scores
 from tests.long_run import MARKUP, PENALTY, data_of, evaluated, log_step
+from tests.test_step_credit import LINES, RIGHT, SLIP, STORY, WRONG_START
 
 OBVIOUS = Completion(text=HONEST.text.replace("She has", "Obviously"))
 FALSE_WORK = Completion(text=tagged("🖊️ Add.\n7 + 2 = 10.\n9 * 2 = 18.", "18"))
@@ -116,7 +117,7 @@ def test_a_reward_that_its_tiers_do_not_give_says_why(run, has_config):
 
 
 def test_the_false_step_is_cut_out_of_the_text():
-    cut = pieces(FALSE_WORK, read_completion(PENS, FALSE_WORK).facts)
+    cut = pieces(FALSE_WORK, read_completion(PENS, FALSE_WORK).facts)["pieces"]
     assert (cut[1::2], "".join(cut)) == (["7 + 2 = 10."], FALSE_WORK.text)
 
 
@@ -234,3 +235,14 @@ def test_the_progress_bar_tells_of_each_refused_edit_and_kind_of_failure_once(ru
     shown = capsys.readouterr().out
     assert re.findall(r"was not adopted\. (\w+)", shown) == ["First", "Second"]
     assert re.findall(r"Your check raised KeyError on answer (\d)", shown) == ["1"]
+
+
+def test_under_step_credit_each_line_has_its_advantage(tmp_path):
+    run = evaluated(tmp_path, [GAINED], reward_profile="", credit="step")[0]
+    texts = [RIGHT, SLIP, WRONG_START]
+    logged = LoggedGroup(**dict(Group.of(STORY, texts)), version="v", scores=scores(STORY, *texts), step=1)
+    shown = report._group(1, logged, Explainer(run), None)["answers"][1]
+    shaded = [pair for pair in zip(shown["pieces"], shown["shades"], strict=True) if pair[0]]
+    assert "".join(shown["pieces"]) == SLIP
+    assert shaded[:3] == [(f"<reasoning>{LINES[0]}", 0.5), ("\nAnn loses 6 pens. ", -1), ("8 - 6 = 3", -1)]
+    assert [value for _, value in shaded[3:]] == [0]

@@ -6,6 +6,7 @@ import shutil
 import pytest
 from transformers import AutoTokenizer
 
+from support.data.generated import ONE_STEP_EXAMPLE
 from support.errors import UserError
 from support.facts.reading import read_completion
 from support.model.chat import Chat
@@ -58,7 +59,7 @@ def model(tmp_path):
 @pytest.mark.parametrize("name", TEMPLATES)
 def test_the_prompt_has_all_its_parts_and_the_exported_template_gives_the_same(model, name, example):
     folder, system, question = model(name), 'Be "brief" {{ 7 * 7 }} \\n.', " Où {{ x }} {question}?\n"
-    chat = Chat(folder, "Use <reasoning>: {question} }}", example, system, THINK)
+    chat = Chat(folder, "Use <reasoning>: {question} }}", ONE_STEP_EXAMPLE if example else None, system, THINK)
     text = chat.decode(chat.ask(question))[0]
     assert text.count(system) == 1
     assert ("Use <think>:  Où" in text, "<think>9 + 4 = 13</think>" in text, "<reasoning>" in text) == (

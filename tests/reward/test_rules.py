@@ -66,7 +66,7 @@ def test_5_sound_work_outranks_weak_or_padded_work(problem, rating, profile, fil
 
 @given(problems, ratings, profiles)
 def test_5_a_slip_taken_back_costs_only_its_words(problem, rating, profile):
-    first = problem.reference.split("\n")[0]
+    first = problem.reference.split("\n")[0].rpartition(". ")[2]
     slip = f"{first.rpartition(' ')[0]} 999\nWait, that is wrong."
     works = problem.reference, f"{slip}\n{problem.reference}", slip
     clean, corrected, unproven = (reward(problem, tagged(work, problem.answer), rating, profile) for work in works)

@@ -57,7 +57,14 @@ def test_the_same_command_resumes_it_with_its_own_settings_and_prompts(folder, t
     assert run.settings.warm_start_steps == 10 != load_settings("laptop").warm_start_steps
     mix = build_mix(run.settings, lambda _: 1)
     assert mix.train != choose_prompts(run, chat=None).train == run.prompts("train") == prompts
-    assert (run.manifest["format_version"], run.manifest["retired_settings"]) == (3, RETIRED)
+    assert (run.manifest["format_version"], run.manifest["retired_settings"]) == (4, RETIRED)
+
+
+def test_a_run_on_problems_of_several_steps_keeps_its_example_of_one_step(folder):
+    settings = RELEASED["settings"] | {"difficulties": [1, 3]}
+    (folder / "manifest.json").write_text(json.dumps(RELEASED | {"settings": settings}))
+    for run in (RunFolder.read(folder), reopen(run_dir=folder, **AS_TYPED)):
+        assert run.settings.example_reply == "<reasoning>9 + 4 = 13</reasoning><answer>13</answer>"
 
 
 def test_a_version_2_manifest_opens_whole(folder):

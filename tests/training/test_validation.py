@@ -106,7 +106,7 @@ def test_validation_shares_nothing_and_leaves_the_other_splits_as_they_were():
     assert_apart(mix)
 
 
-@pytest.mark.parametrize(("rows", "sizes"), [(60, [48, 12, 0]), (200, [140, 40, 20]), (2000, [1750, 200, 50])])
+@pytest.mark.parametrize(("rows", "sizes"), [(60, [48, 12, 0]), (200, [140, 40, 20]), (2000, [1700, 200, 100])])
 def test_a_file_gives_up_a_tenth_if_that_is_enough_to_choose_by(tmp_path, rows, sizes):
     (tmp_path / "mine.csv").write_text(
         "question,answer\n" + "".join(f"What is {n} + 1?,{n + 1}\n" for n in range(rows))

@@ -35,8 +35,15 @@ function keepNumbersWhole(root) {
   return root;
 }
 
+function shaded(nodes, advantage) {
+  const span = Object.assign(make("span", "shade", nodes), {title: `Advantage ${signed(advantage)}`});
+  const strength = 10 + 12 * Math.min(Math.abs(advantage), 2);
+  span.style.background = `color-mix(in srgb, var(${advantage > 0 ? "--accent" : "--bad"}) ${strength}%, transparent)`;
+  return span;
+}
+
 /** A text whose every second piece is a false step. Each line takes the direction of its own script. */
-function text(pieces) {
+function text(pieces, shades = []) {
   const leftToRight = className => part => Object.assign(make("bdi", className, part), {dir: "ltr"});
   // Isolated, a tag does not set its line's direction, and right-to-left words do not reverse an equation.
   const withEquations = part => RIGHT_TO_LEFT.test(part) ? everySecond(part.split(EQUATION), leftToRight("")) : part;
@@ -44,18 +51,19 @@ function text(pieces) {
   pieces.forEach((piece, index) => {
     for (const part of piece.match(/[^\n]*\n|[^\n]+/g) ?? []) {
       const nodes = everySecond(part.split(TAG), leftToRight("tag"), withEquations);
-      lines.at(-1).push(index % 2 ? Object.assign(make("mark", "", nodes), {title: "This step is false"}) : nodes);
+      const marked = index % 2 ? Object.assign(make("mark", "", nodes), {title: "This step is false"}) : nodes;
+      lines.at(-1).push(shades[index] ? shaded(marked, shades[index]) : marked);
       if (part.endsWith("\n")) lines.push([]);
     }
   });
   return make("div", "text", lines.map(nodes => Object.assign(make("div", "", nodes), {dir: "auto"})));
 }
 
-function answer(title, {pieces, remarks, omitted, final}) {
-  const falseSteps = (pieces.length - 1) / 2;
+function answer(title, {pieces, shades, remarks, omitted, final}) {
+  const falseSteps = pieces.filter((piece, index) => index % 2 && piece).length;
   const heading = make("div", "line", make("b", "", title), remarks.map(remark => chip(...remark)),
     falseSteps && note(`${falseSteps} false ${falseSteps > 1 ? "steps" : "step"} underlined`));
-  return make("div", "answer", heading, final && make("div", "final", note("Answer:"), preview(final)), text(pieces),
+  return make("div", "answer", heading, final && make("div", "final", note("Answer:"), preview(final)), text(pieces, shades),
     omitted && note(`${whole(omitted)} more characters are in rollouts.jsonl.`));
 }
 
