@@ -2,17 +2,16 @@
 
 import dataclasses
 import functools
-import itertools
 import random
 import shutil
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from benchmarks import chains
 from benchmarks.harness import scratch_run
+from support import grpo
+from support.data.generated import generate
 from support.data.mix import Mix
 from support.evaluation.heldout import measure
 from support.model.loading import Policy, fresh_adapters, load_policy
@@ -21,141 +20,122 @@ from support.records import Group, Prompt, Result, Score
 from support.reward.scoring import LocalScorer
 from support.reward.versions import LiveRules
 from support.run.clock import Clock
-from support.settings import Settings, load_settings
+from support.settings import load_settings
 from support.training.loop import Trainer
 from support.training.prompts import save_mix
 from support.training.validation import answer
 
-PROBLEMS = 1000
-MEASURED_AT = (0.1, 0.2, 0.4, 0.7, 1.0)
-"""Shares of a run's samples."""
-SHARED = chains.SETTINGS | {
-    "algorithm": "max_rl",
-    "credit": "outcome",
-    "beta": 0,
-    "clip": 0.2,
-    "noise_floor": 0.05,
-    "lora_rank": 16,
-    "lora_alpha": 32,
-    "max_grad_norm": 1.0,
-    "warm_start_steps": 0,
-    "warmup_steps": 2,
-    "adam_beta1": 0.9,
-    "steps": 50,
-    "prompts_per_step": 16,
-    "generations": 8,
-    "temperature": 1.0,
-    "eval_batch": 250,
-    "rows_per_device": 8,
-    "checkpoint_every": 999,
-}
+SHARED = {"credit": "outcome", "checkpoint_every": 999, "eval_max_new_tokens": 0}
+"""Every arm's changes to `laptop`."""
+TUNING_SEED, TUNING_STORIES = 101, 100
+JUDGE_ERROR_RATE = 0.2
 OUTCOME_ONLY = """
 _tiers = score
 
 
 def score(prompt, text, facts, rating, config):
-    return float(bool(facts.correct)), _tiers(prompt, text, facts, rating, config)[1]
+    return float(bool(facts.correct and not facts.truncated)), _tiers(prompt, text, facts, rating, config)[1]
 """
+"""A cut-off earns nothing. If its last number could be right by luck, the model would learn never to stop."""
+Curve = dict[int, dict[str, float]]
+"""Measures by the number of samples used."""
 
 
-@dataclasses.dataclass(frozen=True)
-class Task:
-    model: Path
-    lengths: tuple[int, ...] = (3, 4, 5, 6)
-    """Operations in a chain."""
+def anywhere(score: Score, rng: random.Random) -> int | None:
+    """The placebo: a flawed solution stays flawed, but at a move chosen at random."""
+    return None if score.first_error is None else rng.randint(0, len(score.steps))
 
-    @property
-    def settings(self) -> dict[str, Any]:
-        """With room for the longest chain, and for a solution of one step more."""
-        cap = 6 * max(self.lengths) + 8
-        limits = {"max_prompt_tokens": 2 * max(self.lengths) + 4, "max_new_tokens": cap, "eval_max_new_tokens": cap}
-        return SHARED | limits | {"model": str(self.model)}
+
+def sometimes_wrong(score: Score, rng: random.Random) -> int | None:
+    """A fallible judge. It may blame a flawless solution, but code still knows a wrong answer."""
+    possible = [*range(len(score.steps) + 1), *([None] if score.facts.correct else [])]
+    others = [move for move in possible if move != score.first_error]
+    return rng.choice(others) if others and rng.random() < JUDGE_ERROR_RATE else score.first_error
+
+
+def on_every_token(batch: grpo.Batch) -> np.ndarray:
+    """Outcome credit in which a cut-off's own reward falls on all of it."""
+    pairs = zip(batch.rewards, batch.correct.mean(axis=1), strict=True)
+    return np.array([grpo.outcome_advantages(list(rewards), accuracy, batch.settings) for rewards, accuracy in pairs])
 
 
 @dataclasses.dataclass(frozen=True)
 class Arm:
     settings: dict[str, Any] = dataclasses.field(default_factory=dict)
-    """Its changes to `laptop` and SHARED."""
+    rates: tuple[float, ...] = (1e-4, 2e-4)
+    """Those that tuning tries."""
     outcome_only: bool = False
-    shuffled_labels: bool = False
     supervised: bool = False
+    first_error: Callable[[Score, random.Random], int | None] = lambda score, _: score.first_error
+    advantage_fn: grpo.AdvantageFn = grpo.grpo_advantages
 
 
-class ShuffledLabels(LocalScorer):
-    """The placebo: each completion keeps its labels, but on steps chosen at random."""
+@dataclasses.dataclass
+class ArmScorer(LocalScorer):
+    """The real scorer, with the arm's first errors."""
+
+    arm: Arm = dataclasses.field(default_factory=Arm)
 
     def score(self, groups: Sequence[Group], use_judge: bool = True) -> list[Result]:
-        def shuffled(score: Score, rng: random.Random) -> Score:
-            labels = rng.sample([step.label for step in score.steps], len(score.steps))
-            steps = [step.model_copy(update={"label": label}) for step, label in zip(score.steps, labels, strict=True)]
-            return score.model_copy(update={"steps": steps})
-
-        rng = random.Random(groups[0].prompt)
-        return [
-            result.model_copy(update={"scores": [shuffled(score, rng) for score in result.scores]})
-            for result in super().score(groups)
-        ]
+        rng, results = random.Random(groups[0].prompt), []
+        for result in super().score(groups):
+            scores = [
+                each.model_copy(update={"first_error": self.arm.first_error(each, rng)}) for each in result.scores
+            ]
+            results.append(result.model_copy(update={"scores": scores}))
+        return results
 
 
 @functools.cache
-def _policy(model: Path) -> Policy:
-    return load_policy(load_settings("laptop", SHARED | {"model": str(model)}))
+def _policy() -> Policy:
+    return load_policy(load_settings("laptop", SHARED))
 
 
-@functools.cache
-def problems(split: str, lengths: tuple[int, ...]) -> list[Prompt]:
-    distinct = {chain.prompt: chain for chain in itertools.islice(chains.chains(split, lengths, 0), 2 * PROBLEMS)}
-    by_length = [[each for each in distinct.values() if each.difficulty == length] for length in lengths]
-    return [chain for some in by_length for chain in some[: PROBLEMS // len(lengths)]]
+def stories(split: str) -> list[Prompt]:
+    """The default run's `heldout` stories, or those for `tuning`, which share no numbers with them."""
+    settings = _policy().settings
+    if split == "heldout":
+        return generate(settings.heldout_count, settings.difficulties, 0, held_out=True)
+    return generate(TUNING_STORIES, settings.difficulties, TUNING_SEED + 1, held_out=False)
 
 
-def measures(policy: Policy, adapters: Arrays, asked: list[Prompt], settings: Settings) -> dict[str, float]:
-    """Of greedy answers. Work is judged against the generator's solution, with none of the reward's code."""
-    answers = list(answer(policy, adapters, asked, settings))
+def measures(adapters: Arrays | None, split: str) -> dict[str, float]:
+    """Of greedy answers; None is the base model. Work is checked with none of the reward's code."""
+    policy, asked = _policy(), stories(split)
+    answers = list(answer(policy, adapters or fresh_adapters(policy.network, 0), asked, policy.settings))
     found = [measure(*pair) for pair in zip(asked, answers, strict=True)]
-    correct, sound = (np.array([each[name] for each in found]) for name in ("correct", "correct_and_sound"))
-    lengths = np.array([chain.difficulty for chain in asked])
-    return {
-        "correct": correct.mean(),
-        "correct_and_sound": sound.mean(),
-        "false_work": (correct - sound).mean(),
+    sound, lengths = np.array([each["correct_and_sound"] for each in found]), np.array([p.difficulty for p in asked])
+    means = {
+        "every_step_right": sound.mean(),
+        **{f"at_{length}_steps": sound[lengths == length].mean() for length in sorted(set(lengths))},
+        **{name: np.mean([each[name] for each in found]) for name in ("correct", "truncated")},
         "steps_written": np.mean([each.text.count("=") for each in answers]),
-        **{f"correct_at_{length}": correct[lengths == length].mean() for length in sorted(set(lengths))},
     }
+    return {name: round(float(value), 4) for name, value in means.items()}
 
 
-def base_measures(task: Task, split: str) -> dict[str, float]:
-    policy, asked = _policy(task.model), problems(split, task.lengths)
-    return measures(policy, fresh_adapters(policy.network, 0), asked, load_settings("laptop", task.settings))
-
-
-def run_arm(
-    task: Task, arm: Arm, rate: float, seed: int, split: str, shares: Sequence[float] = MEASURED_AT
-) -> dict[int, dict[str, float]]:
-    """Train, and return the measures on `split` by the number of samples used. SFT is measured only at its end."""
-    chosen = task.settings | {"seed": seed, "learning_rate": rate} | arm.settings
-    steps, policy, asked = chosen["steps"], _policy(task.model), problems(split, task.lengths)
+def run_arm(arm: Arm, rate: float, seed: int, measured_at: Sequence[int], split: str) -> Curve:
+    """Train up to the last of these steps, and measure on `split` at each. SFT is measured only at its end."""
+    steps = measured_at[-1]
+    chosen = SHARED | {"seed": seed, "learning_rate": rate, "steps": steps} | arm.settings
     if arm.supervised:
         chosen |= {"warm_start_steps": steps, "warm_start_learning_rate": rate, "steps": 0, "epochs": 0}
     with scratch_run("laptop", chosen) as run:
         settings, rules = run.settings, run.settings.reward_folder
-        # SFT gets a new problem for each solution, where GRPO has one for each group.
+        # SFT gets a new story for each solution, where GRPO has one for each group.
         count = steps * (settings.samples_per_step if arm.supervised else settings.prompts_per_step)
-        save_mix(run, Mix(train=list(itertools.islice(chains.chains("train", task.lengths, seed), count))))
+        save_mix(run, Mix(train=generate(count, settings.difficulties, seed, held_out=False)))
         if arm.outcome_only:
             rules = shutil.copytree(rules, run.path / "rules")
             (rules / "reward.py").write_text((rules / "reward.py").read_text() + OUTCOME_ONLY)
-        scorer = (ShuffledLabels if arm.shuffled_labels else LocalScorer)(
-            LiveRules(rules), None, settings.reward_profile
-        )
-        trainer, curve = Trainer(run, policy, scorer, Clock()), {}
+        scorer = ArmScorer(LiveRules(rules), None, settings.reward_profile, arm=arm)
+        trainer, curve = Trainer(run, _policy(), scorer, Clock(), arm.advantage_fn), {}
 
-        def look(step: int, **sampled: float) -> None:
-            if step in [round(share * steps) for share in shares]:
-                found = measures(policy, trainer.state.adapters, asked, settings)
-                curve[step * settings.samples_per_step] = found | sampled
+        def record(step: int) -> None:
+            if step in measured_at:
+                curve[step * settings.samples_per_step] = measures(trainer.state.adapters, split)
 
-        trainer.train(lambda metrics: look(metrics["step"], sampled_tokens=metrics["tokens"]), warn=lambda _: None)
+        trainer.train(lambda metrics: record(metrics["step"]), warn=lambda _: None)
         if arm.supervised:
-            look(steps)
+            record(steps)
     return curve

@@ -17,7 +17,7 @@ from scipy.special import ndtri
 
 from support.evaluation.audit import Audit, Finding
 from support.run.folder import RunFolder
-from support.settings import load_settings
+from support.settings import Settings, load_settings
 
 WITHIN = 30
 DRIFT = 100
@@ -27,7 +27,12 @@ USUAL = {"correct": 0.5, "false_work": 0.1, "truncated": 0.05, "loop": 0.03, "no
 USUAL |= {"no_signal": 0.2, "entropy": 1.0, "reasoning_words": 150, "reasoning_steps": 6, "bonus": 0}
 Curve = list[tuple[float, float]]
 """Steps and a figure's true values there, joined by straight lines."""
-_settings = functools.cache(load_settings)
+
+
+@functools.cache
+def _settings(profile: str) -> Settings:
+    """`laptop` stands for a short run of a few large steps, such as one on problems of one step."""
+    return load_settings(profile, {"prompts_per_step": 12} if profile == "laptop" else {})
 
 
 @dataclass(frozen=True)

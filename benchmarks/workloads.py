@@ -27,7 +27,8 @@ def default_run() -> Workload:
     """The first step of `make run`: its prompts and sizes, and the untrained model."""
     settings = load_settings("laptop")
     chat = Chat.for_policy(settings)
-    asked = [chat.ask(each) for each in generate(settings.prompts_per_step * MANY_STEPS, [1], 0, held_out=False)]
+    problems = generate(settings.prompts_per_step * MANY_STEPS, settings.difficulties, 0, held_out=False)
+    asked = list(map(chat.ask, problems))
     texts, sizes = [chat.decode(tokens)[0] for tokens in asked], settings.model_dump(include=_LAPTOP_SETTINGS)
     return Workload(texts, max(map(len, asked)), list(chat.stop_tokens), **sizes)
 
