@@ -86,7 +86,7 @@ rates: $(READY)
 	$(BIN)/python -m benchmarks.rates $(CASES) $(ARGS)
 
 experiment: $(READY)
-	$(BIN)/python -m benchmarks.experiment
+	$(BIN)/python -m benchmarks.experiment $(ARGS)
 	cp outputs/experiment/experiment.json notebooks/
 
 notebooks: gym

@@ -28,6 +28,7 @@ from support.training.validation import answer
 SHARED = {"credit": "outcome", "checkpoint_every": 999, "eval_max_new_tokens": 0}
 """Every arm's changes to `laptop`."""
 TUNING_SEED, TUNING_STORIES = 101, 100
+STORIES_A_STEP = load_settings("laptop").prompts_per_step
 JUDGE_ERROR_RATE = 0.2
 OUTCOME_ONLY = """
 _tiers = score
@@ -120,10 +121,11 @@ def run_arm(arm: Arm, rate: float, seed: int, measured_at: Sequence[int], split:
     chosen = SHARED | {"seed": seed, "learning_rate": rate, "steps": steps} | arm.settings
     if arm.supervised:
         chosen |= {"warm_start_steps": steps, "warm_start_learning_rate": rate, "steps": 0, "epochs": 0}
+        # A warm start reads as many references as a step has samples. So it reads the other arms' stories, once.
+        chosen |= {"prompts_per_step": STORIES_A_STEP // 2, "generations": 2}
     with scratch_run("laptop", chosen) as run:
         settings, rules = run.settings, run.settings.reward_folder
-        # SFT gets a new story for each solution, where GRPO has one for each group.
-        count = steps * (settings.samples_per_step if arm.supervised else settings.prompts_per_step)
+        count = steps * STORIES_A_STEP
         save_mix(run, Mix(train=generate(count, settings.difficulties, seed, held_out=False)))
         if arm.outcome_only:
             rules = shutil.copytree(rules, run.path / "rules")

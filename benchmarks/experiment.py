@@ -30,7 +30,7 @@ TUNED = {
     "tiers, thought credit": Arm({"credit": "thought"}),
     STEP: Arm(BY_STEP, (2e-4, 4e-4)),
     "step credit, shuffled": Arm(BY_STEP, first_error=arms.anywhere),
-    "SFT": Arm(rates=(1e-3,), supervised=True),
+    "SFT": Arm(rates=(1e-3, 2e-3), supervised=True),
 }
 RUN_ONCE = {
     "step credit, a fifth wrong": (Arm(BY_STEP, first_error=arms.sometimes_wrong), STEP),
@@ -40,7 +40,7 @@ RUN_ONCE = {
 """Each runs on the first seed, at the rate of the arm that is named beside it."""
 ARMS = TUNED | {name: arm for name, (arm, _) in RUN_ONCE.items()}
 SEEDS = (1, 2, 3, 4)
-MEASURED_AT, EARLY = (8, 16, 28, 40), (16,)
+MEASURED_AT, EARLY = (8, 20, 40), (16,)
 """Steps. The trial of a tight cap is short, since cut-offs come early."""
 SCORE = "every_step_right"
 

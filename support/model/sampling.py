@@ -26,8 +26,8 @@ from support.records import Sample
 HEADS_BEFORE_INPUT = ("attn/q_einsum/w", "attn/kv_einsum/w", "attn/qkv_einsum/w")
 
 PREFILL_WIDTHS = 4
-LANE_COUNTS = 4
-MIN_LANES = 16
+LANE_COUNTS = 3
+MIN_LANES = 12
 """Below this, reading the weights sets the pace, and fewer lanes would not repay another compilation."""
 
 
