@@ -28,6 +28,9 @@ DIVIDED = "The cell is divided into several answers, and any one is right"
 _INSIDE = ("value", "text", "answer", "ground_truth", "target", "number", "spans")
 _NUMBER = r"-?\d[\d,]*(?:\.\d+)?(?:/\d+)?"
 _FINAL_LINE = re.compile(r"(?<!#)####(?!#)[ \t]*([^\n#]+)(?:\nThe answer is:? [^\n]*)?\Z")
+_ANSWER_BLOCK = re.compile(r"(.*)<answer>(.*?)</answer>", re.I | re.S)
+_ONE_BLOCK = re.compile(r"<([\w-]+)>(.*)</\1>", re.I | re.S)
+_NUMBERED_PARTS = re.compile(r"(?<!\S)\(?(?:a\).*\s\(?b|i\).*\s\(?ii|1\).*\s\(?2)\)", re.S)
 _ANSWER_IS = re.compile(
     r"(?:\A|(?<=[.!?\n]))[ *]*(?:(?:so|thus|therefore),? )?(?:the )?(?:final )?answer(?: is:?|:)(?:\*\*)? (?=\S)", re.I
 )
@@ -41,7 +44,7 @@ _SECOND_THOUGHT = re.compile(
 )
 _REASON = re.compile(r",? (?:because|since)\b|, (?:which|as|so)\b")
 _BETWEEN_ALIASES = re.compile(r"(?:(?<!\\);|\n| \| )(?![^()\[\]{}]*[)\]}])")
-_BETWEEN_PARTS = re.compile(r"[\s$,]*(?:\\text\{)?\s*(?P<word>and|or|,)[\s$}]*(?:\\?\w+ ?= ?)?")
+_BETWEEN_PARTS = re.compile(r"[\s$,]*(?:\\text\{)?\s*(?P<word>and|or|[,;])[\s$}]*(?:\\?\w+ ?= ?)?")
 _ASKS_FOR_ALL = re.compile(r"\b(?:all|both|solutions|roots|values|solve)\b", re.I)
 _MONTH = "(?:Jan|Feb|Mar|Mrz|Apr|Ma[iy]|Jun|Jul|Aug|Sep|O[ck]t|Nov|De[cz])"
 EXCEL_ERROR = r"#(?:DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!|SPILL!|WERT!|NV)"
@@ -117,17 +120,33 @@ def read_aliases(value: Any, column: str, question: str, gold: str, is_mapped: b
 
 
 def typed_gold(value: Any, column: str) -> Gold:
-    """The gold answer just as it was typed. A list is one answer, with its items in order."""
-    items = value if isinstance(value, list) else [value]
-    return Gold(", ".join(as_text(item, column) for item in items))
+    """The gold answer just as it was typed. A list is one answer, with its items in order, and without their boxes."""
+    if not isinstance(value, list):
+        return Gold(as_text(value, column))
+    items = [as_text(item, column) for item in value]
+    return Gold(", ".join(part for item in items for part in [box.content for box in boxed(item)] or [item]))
 
 
 def marked_result(solution: str, question: str) -> Gold | None:
-    r"""The result that a solution marks with `####`, `\boxed` or a closing "The answer is", or None."""
+    r"""The result that a solution marks with answer tags, `####`, `\boxed` or a closing "The answer is", or None."""
+    if blocks := untagged(solution):
+        reasoning, answer = blocks
+        gold = marked_result(answer, question) or Gold(answer)
+        return replace(gold, working=reasoning) if len(gold.text) <= MAX_GOLD_CHARS else None
     if found := _FINAL_LINE.search(solution):
         # GSM8K's calculator calls are no part of the working.
         return Gold(found[1].strip(), working=re.sub("<<[^<>]*=[^<>]*>>", "", solution[: found.start()]).strip())
     return _boxed_result(solution, question) or _stated_result(solution, question)
+
+
+def untagged(solution: str) -> tuple[str, str] | None:
+    """The reasoning and the last answer block of a solution, without their tags. None if it has no such block."""
+    found = _ANSWER_BLOCK.match(solution)
+    if not found:
+        return None
+    reasoning = found[1].strip()
+    block = _ONE_BLOCK.fullmatch(reasoning)
+    return block[2].strip() if block else reasoning, found[2].strip()
 
 
 def decimal_mark(text: str) -> str | None:
@@ -227,7 +246,9 @@ def _from_list(items: list[Any], column: str, question: str, any_is_right: bool)
     are_numbers = all(re.fullmatch(_NUMBER, text) for text in texts)
     differ = len({text.replace(",", "") for text in texts}) > 1
     are_from_question = all(re.search(rf"(?<!\w){re.escape(text)}(?!\w)", question) for text in texts)
-    may_be_parts = (are_numbers and differ) or are_from_question or column.endswith("spans")
+    are_results = all(boxed(str(item)) for item in items) or all("=" in text for text in texts)
+    has_parts = column.endswith("spans") or _NUMBERED_PARTS.search(question)
+    may_be_parts = (are_numbers and differ) or are_from_question or are_results or has_parts
     # A list inside a list is an answer in several parts, so it is never taken for aliases.
     is_nested = any(isinstance(item, list) for item in items)
     if is_nested or (may_be_parts and not any_is_right):
@@ -239,7 +260,7 @@ def _from_list(items: list[Any], column: str, question: str, any_is_right: bool)
 
 
 def _boxed_result(solution: str, question: str) -> Gold | None:
-    """What the last box holds, with the boxes that "and", "or" or a comma join to it."""
+    """What the last box holds, with those that "and", "or" or a comma join to it. A question in parts needs all."""
     boxes = [box for box in boxed(solution) if box.content.strip()]
     if not boxes:
         return None
@@ -248,6 +269,9 @@ def _boxed_result(solution: str, question: str) -> Gold | None:
     parts, joints = [last.content.strip()], set()
     if {box.content.strip() for box in boxes} == set(parts):
         return Gold(parts[0], working=working)
+    if _NUMBERED_PARTS.search(question):
+        every = ", ".join(box.content.strip() for box in boxes)
+        return Gold(every, working=working, remark="The question has parts, so all of the solution's boxes are needed")
     for later, earlier in itertools.pairwise(reversed(boxes)):
         if not (gap := _BETWEEN_PARTS.fullmatch(solution[earlier.end : later.start])):
             break

@@ -33,11 +33,13 @@ from support.data.keys import (
     with_decimal_point,
     with_letters,
 )
-from support.data.rows import WORDS_OF_WORKING, Draft, read_row
+from support.data.rows import WORDS_OF_WORKING, Draft, Unusable, read_row
 from support.data.tables import Row, read_table
 from support.errors import UserError, explain, nearest
 from support.records import Prompt
 
+MOST_LEFT_OUT = 1 / 3
+"""If more of a file's rows are unusable, it is likelier that a column is misread."""
 _BARE_ANSWER = re.compile(r"[-$]?\d[\d,./]*%?|\(?[A-J]\)?|(?i:yes|no|true|false)\.?")
 _LATEX_OR_LIST = re.compile(r"\\|\d, ?-?\d+, ?-?\d|\d, -?\d")
 _PLACEHOLDER_ANSWER = re.compile(r"proof|not[ _]?found|tbd|todo", re.I)
@@ -70,7 +72,7 @@ def read_prompts(name: str, mapping: Mapping[str, str] | None = None) -> OwnProm
             hint = nearest(column, with_nested(rows[0][1]))
             raise UserError(f"{name} has no column {column!r}. Did you mean {hint!r}?")
 
-    found = reader.read(rows, table.semicolons)
+    found = reader.read(rows, table.semicolons, may_leave_out=int(MOST_LEFT_OUT * len(rows)))
     seen: dict[str, tuple[str, set[str | None]]] = {}
     for where, prompt in found.rows:
         answers = {prompt.answer, *(prompt.aliases or [])}
@@ -95,12 +97,16 @@ class Reader:
         self._gold_is_mapped = bool(self._stated_reading) or "answer" in self._mapping
         self._readings: dict[str, set[str]] = {}
         """For each column that picks options, the readings that have fitted every row so far."""
+        self._may_leave_out = 0
+        self._left_out: dict[str, str] = {}
+        """The cause, by row."""
 
-    def read(self, rows: Iterable[Row], semicolons: bool = False) -> OwnPrompts:
-        """A prompt for each row. Raises UserError, naming the row, the cause and the fix.
+    def read(self, rows: Iterable[Row], semicolons: bool = False, may_leave_out: int = 0) -> OwnPrompts:
+        """A prompt for each row, but for so many unusable ones. Raises UserError, naming the row, the cause and the fix.
 
         `semicolons` says that they divided the cells, as they do where a comma is the decimal mark.
         """
+        self._may_leave_out, self._left_out = may_leave_out, {}
         drafts = []
         # JSON rows need not share their names, so columns are assigned for each set of names.
         assigned: dict[tuple[str, ...], Columns] = {}
@@ -110,12 +116,13 @@ class Reader:
                 if names not in assigned:
                     assigned[names] = assign(cells, self._mapping)
                 drafts.append(read_row(where, cells, assigned[names], self._mapping))
-        with_options = [draft for draft in drafts if draft.options]
-        without_options = [draft for draft in drafts if not draft.options]
 
         if not self._gold_is_mapped and "reference" not in self._mapping:
             _take_results_from_references(drafts)
         self._settle_solutions(drafts)
+        drafts = [draft for draft in drafts if draft.where not in self._left_out]
+        with_options = [draft for draft in drafts if draft.options]
+        without_options = [draft for draft in drafts if not draft.options]
         self._settle_options([draft for draft in with_options if draft.gold.text])
         _relabel(with_options)
         if not self._stated_reading:
@@ -139,8 +146,20 @@ class Reader:
             yield
         except RecursionError:
             raise self._refusal(where, "a value is nested too deeply") from None
+        except Unusable as error:
+            self._leave_out(where, str(error))
+        except ValidationError as error:
+            if error.errors()[0]["type"] != "string_too_long":
+                raise self._refusal(where, explain(error)) from None
+            self._leave_out(where, explain(error))
         except ValueError as error:
-            raise self._refusal(where, explain(error) if isinstance(error, ValidationError) else str(error)) from None
+            raise self._refusal(where, str(error)) from None
+
+    def _leave_out(self, where: str, cause: str) -> None:
+        """Note an unusable row. One too many refuses the file, at the first of them."""
+        self._left_out[where] = cause
+        if len(self._left_out) > self._may_leave_out:
+            raise self._refusal(*next(iter(self._left_out.items()))) from None
 
     def _refusal(self, where: str, cause: str) -> UserError:
         return UserError(f"{self._name}, {where}: {cause}.")
@@ -158,7 +177,7 @@ class Reader:
                 draft.reference = draft.reference or gold.text
                 draft.remarks.append(f"The solution in {column!r} marks no result")
             elif len(gold.text) > MAX_GOLD_CHARS:
-                raise self._refusal(
+                self._leave_out(
                     draft.where,
                     f"{column!r} is too long to match exactly; if it is a model response, "
                     f"map it with prompt_columns (--column reference={column})",
@@ -253,6 +272,8 @@ class Reader:
                 remarks.append("There is no gold answer, so a judge or a `check` must score the answers")
             for remark in filter(None, remarks):
                 places.setdefault(remark, []).append(draft.where)
+        for where, cause in self._left_out.items():
+            places.setdefault(f"Left out, because {cause}", []).append(where)
         return [f"{remark} ({_some(rows, len(drafts))})." for remark, rows in places.items()]
 
 

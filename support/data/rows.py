@@ -29,6 +29,7 @@ from support.data.keys import (
     read_gold,
     read_options,
     typed_gold,
+    untagged,
     without_own_labels,
 )
 from support.records import Prompt
@@ -41,6 +42,10 @@ _NOT_PROMPTS = {
     r"(?i)(?:grand |sub)?totals?:?": "heads a sheet's totals, and is not a prompt; delete the row",
     EXCEL_ERROR: "is an error from a formula, not a prompt; format the cell as Text and type it again",
 }
+
+
+class Unusable(ValueError):
+    """A row that is blank or too long where it matters. Nothing is ambiguous, so a file can do without it."""
 
 
 @dataclass
@@ -64,12 +69,15 @@ class Draft:
 
     def prompt(self) -> Prompt:
         aliases = [alias for alias in dict.fromkeys(self.gold.aliases) if alias and alias != self.gold.text]
+        reference = self.reference or self.gold.working
+        if self.gold.text and (blocks := untagged(reference or "")):
+            reference = blocks[0]
         return Prompt(
             prompt=self.text,
             answer=self.gold.text,
             aliases=aliases or None,
             choices=self.options or None,
-            reference=self.reference or self.gold.working,
+            reference=reference,
             **self.others,
         )
 
@@ -123,7 +131,7 @@ def _read_question(draft: Draft, cells: Mapping[str, Any], columns: Columns, map
         if "prompt" not in mapping:
             draft.remarks.append("No column holds a prompt, so Countdown's was written")
     if not draft.text:
-        raise ValueError(f"{(columns['prompt'] or ['prompt'])[0]!r} is empty, and the row is not")
+        raise Unusable(f"{(columns['prompt'] or ['prompt'])[0]!r} is empty, and the row is not")
     for pattern, cause in _NOT_PROMPTS.items():
         if re.fullmatch(pattern, draft.text):
             raise ValueError(f"{draft.text!r} {cause}")
@@ -221,7 +229,7 @@ def _shown(cells: Mapping[str, Any], name: str) -> str:
     column = find(name, cells) or name
     value = as_json(cells[column])
     if value is None or value == "":
-        raise ValueError(f"{column!r} is empty, and the prompt needs it")
+        raise Unusable(f"{column!r} is empty, and the prompt needs it")
     return str(value) if isinstance(value, list) else as_text(cells[column], column)
 
 
@@ -229,7 +237,7 @@ def _question(value: Any, column: str) -> str:
     if turns := as_turns(value):
         asked = [turn.text for turn in turns if turn.role == "user"]
         if not asked:
-            raise ValueError(f"{column!r} has no message from the user")
+            raise Unusable(f"{column!r} has no message from the user")
         return asked[-1]
     inside = parsed(value) if isinstance(value, Untyped) else value
     if isinstance(inside, dict):

@@ -251,6 +251,71 @@ def test_a_solution_without_a_result_is_named(read):
     assert keys(found) == ["2", None] and "marks no result (line 2)" in found.notes[0]
 
 
+@pytest.mark.parametrize(
+    ("text", "reference"),
+    [
+        ("<answer> 8 </answer>", None),
+        ("<ANSWER>\n8\n</ANSWER><|im_end|>", None),
+        (r"<answer>\boxed{8}</answer>", None),
+        ("<reasoning>5 + 3 = 8</reasoning>\n<answer>8</answer>", "5 + 3 = 8"),
+        ("<think>\nI end in <answer> tags.\n</think><answer>The answer is 8.</answer>", "I end in <answer> tags."),
+        ("5 + 3 = 8 <answer>8</answer>", "5 + 3 = 8"),
+    ],
+)
+@pytest.mark.parametrize("column", ["answer", "solution", "response", "messages"])
+def test_answer_tags_hold_the_gold_answer_and_the_rest_is_the_reference(read, text, reference, column):
+    row = {"messages": chat("Sum?", text)} if column == "messages" else {"question": "Sum?", column: text}
+    ((_, prompt),) = read(row).rows
+    assert (prompt.answer, prompt.reference) == ("8", reference)
+
+
+def test_a_long_answer_block_is_a_response_to_an_open_question(read):
+    reply = f"<reasoning>Plan.</reasoning><answer>{'La la. ' * 40}</answer>"
+    ((_, prompt),) = read({"messages": chat("Sing.", reply)}).rows
+    assert (prompt.answer, prompt.reference) == (None, reply)
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [
+        {"question": " ", "answer": "1"},
+        {"question": None, "answer": "1"},
+        {"question": "Long?", "answer": "word " * 60},
+        {"question": "x" * 100_001, "answer": "1"},
+        {"question": "Long?", "answer": "1", "response": "x" * 100_001},
+        {"messages": chat(system="Be brief."), "answer": "1"},
+    ],
+)
+def test_a_few_unusable_rows_are_left_out_and_many_refuse_the_file(read, bad):
+    good = [{"question": f"{n} + 1?", "answer": n + 1} for n in (1, 2)]
+    found = read([good[0], bad, good[1]])
+    assert keys(found) == ["2", "3"]
+    assert [note for note in found.notes if note.startswith("Left out") and note.endswith("(line 2).")]
+    with pytest.raises(UserError, match="line 2"):
+        read([good[0], bad, good[1], bad])
+
+
+@pytest.mark.parametrize(
+    ("question", "answer"),
+    [
+        ("Find both.", [r"\boxed{2 x}", r"\boxed{3 y}"]),
+        ("Find both.", ["v = 2 x", "d = 3 y"]),
+        ("Find (a) one and (b) the other.", ["2 x", "3 y"]),
+    ],
+)
+def test_a_list_of_results_is_not_taken_for_aliases(read, question, answer):
+    with pytest.raises(UserError, match="all are needed"):
+        read({"question": question, "answer": answer})
+    ((_, prompt),) = read({"question": question, "answer": answer}, answer_text="answer").rows
+    parts = prompt.answer.split(", ")
+    assert [is_correct(text, prompt) for text in (*parts, ", ".join(parts))] == [False, False, True]
+
+
+def test_a_question_in_parts_needs_every_box(read):
+    row = {"problem": "Find (a) half and (b) twice 4.", "solution": r"(a) It is \boxed{2}. (b) It is \boxed{8}."}
+    assert keys(read(row)) == ["2, 8"]
+
+
 FILES = {
     "trl_conversational.jsonl": ["42", "32", "9"],
     "messages_ground_truth.jsonl": ["42", "32", "9"],
@@ -277,6 +342,11 @@ FILES = {
     "decimal_comma.csv": ["2.5", "1250", "0.125", "1.125"],
     "rounded.xlsx": ["3.33", "21.64", "67%"],
     "excel_mangled.csv": "row 2: the answer '02-Jan'",
+    "solution_in_answer_tags.jsonl": ["8", "5", "24"],
+    "messages_answer_tags.jsonl": ["8", "5", "24"],
+    "one_long_key.jsonl": ["8", "5", "24"],
+    "one_blank_prompt.jsonl": ["8", "5", "24"],
+    "answer_in_boxed_parts.json": "say whether any one is right",
 }
 
 
