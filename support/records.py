@@ -17,12 +17,16 @@ from pydantic import (
 
 MAX_TEXT_CHARS = 100_000
 MAX_GROUP_SIZE = 64
+MAX_ITEMS = 10_000
+"""Of a prompt's aliases, options or criteria."""
 DISQUALIFIED = -2
 """The lowest reward."""
 
 # A lone surrogate is valid in JSON but cannot be stored or hashed; a length bound makes pydantic refuse it.
 Text = Annotated[str, Field(max_length=MAX_TEXT_CHARS)]
 OptionalText = Annotated[Text | None, AfterValidator(lambda text: text if text and text.strip() else None)]
+# Without `fail_fast`, pydantic keeps an error for each bad item: gigabytes, for a few megabytes of them.
+Texts = Annotated[list[Text], Field(max_length=MAX_ITEMS, fail_fast=True)]
 Span = tuple[int, int]
 TAGS = ("reasoning", "answer")
 SINGLE_ROUTE = "single_route"
@@ -43,7 +47,7 @@ def _two_names(tags: tuple[str, ...]) -> tuple[str, ...]:
 
 
 _TAG_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,39}")
-Tags = Annotated[tuple[str, ...], BeforeValidator(_listed), AfterValidator(_two_names)]
+Tags = Annotated[tuple[str, ...], Field(fail_fast=True), BeforeValidator(_listed), AfterValidator(_two_names)]
 """The names of the reasoning's block and of the answer's."""
 
 
@@ -54,11 +58,11 @@ class Record(BaseModel):
 class Prompt(Record):
     prompt: Annotated[Text, Field(min_length=1)]
     answer: OptionalText = None
-    aliases: list[Text] | None = None
+    aliases: Texts | None = None
     """Other answers that are just as right."""
     choices: dict[str, Text] | None = None
     reference: OptionalText = None
-    criteria: list[Text] | None = None
+    criteria: Texts | None = None
     domain: OptionalText = None
     difficulty: int | None = None
     extra: dict[str, JsonValue] = Field(default={}, exclude_if=lambda columns: not columns)
@@ -77,7 +81,9 @@ class Prompt(Record):
             labels, texts = choices["label"] or [], choices["text"] or []
             if not (isinstance(labels, list) and isinstance(texts, list) and len(labels) == len(texts)):
                 raise ValueError("`label` and `text` should be lists of one length")
-            return dict(zip(map(str, labels), texts, strict=True)) or None
+            choices = dict(zip(map(str, labels), texts, strict=True)) or None
+        if isinstance(choices, list | dict) and len(choices) > MAX_ITEMS:
+            raise ValueError(f"there may be at most {MAX_ITEMS:,} options")
         if isinstance(choices, list):
             return {chr(ord("A") + index): text for index, text in enumerate(choices)}
         return choices
@@ -113,7 +119,7 @@ class Completion(Record):
 
 
 class Group(Prompt):
-    completions: Annotated[list[Completion], Field(min_length=1, max_length=MAX_GROUP_SIZE)]
+    completions: Annotated[list[Completion], Field(min_length=1, max_length=MAX_GROUP_SIZE, fail_fast=True)]
 
     @classmethod
     def of(cls, prompt: Prompt, completions: list[Completion] | list[str]) -> Self:

@@ -46,7 +46,7 @@ class Queries(BaseModel):
     query: Annotated[list[Text], Field(min_length=1, max_length=MAX_GROUPS, fail_fast=True)]
     """Each prompt and its completion, decoded together with their special tokens."""
     prompts: Annotated[list[Text], Field(max_length=MAX_GROUPS, fail_fast=True)]
-    labels: Annotated[list[JsonValue], Field(max_length=MAX_GROUPS)] | None = None
+    labels: Annotated[list[JsonValue], Field(max_length=MAX_GROUPS, fail_fast=True)] | None = None
     """Each is a gold answer, or an object of columns."""
 
     @model_validator(mode="after")
