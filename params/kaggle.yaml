@@ -10,6 +10,8 @@ mesh_tp: 4
 chip_memory_gib: 16
 prompts_per_step: 8
 eval_batch: 32
+# One pass would leave most of the session unused.
+epochs: auto
 time_limit_hours: 9
 reserve_minutes: 60
 checkpoint_every: 25

@@ -109,7 +109,7 @@ def settings(profile: Profile = "laptop", sets: Sets = None, out: Out = None) ->
 
 @app.command()
 def trial(profile: Profile = "laptop", sets: Sets = None, out: Out = None) -> None:
-    """Take a few steps with the settings that `run` would use, and print their time, memory and cost."""
+    """Run every notebook as `run` would, with a few steps, and forecast the time, memory and cost."""
     from support.run.choices import choose
     from support.training.trial import try_out
 
@@ -166,6 +166,27 @@ def prompts(
         print(f"Columns kept only in extra: {', '.join(found.unused_columns)}", file=sys.stderr)
     for note in found.notes:
         print(note, file=sys.stderr)
+
+
+@app.command()
+def teach(
+    file: Annotated[str, typer.Argument(help="Prompts, in any form that `prompts` reads.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The JSON Lines file to write.")],
+    column: Columns = None,
+    judge: Annotated[str | None, typer.Option(help="gemini, the default, or openai.")] = None,
+    reward: RewardDir = None,
+    cache: Annotated[Path | None, typer.Option(help="Keeps replies and spending. Default: beside --out.")] = None,
+    sets: Sets = None,
+) -> None:
+    """Have the judge's model write tagged solutions for the warm start. Wrong ones are left out."""
+    from support.data.mix import own_prompts
+    from support.reward import teaching
+
+    chosen = _reward_settings(judge, reward, ["judge=gemini", *(sets or [])])
+    found = own_prompts(file, _pairs(column), chosen.prompt_count)
+    for note in found.notes:
+        _say(note)
+    teaching.teach([prompt for _, prompt in found.rows], out, chosen, cache, _say)
 
 
 @app.command()

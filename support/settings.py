@@ -28,6 +28,8 @@ Location = Annotated[str, IS_PATH]
 JudgeKind = Literal["none", "local", "gemini", "openai"]
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+DEFAULT_MODEL = "gemini-3.5-flash-lite"
+"""Of the Gemini judge."""
 TEMPLATE = (
     "Work through the task step by step between <reasoning> and </reasoning>. "
     "Then give your final response between <answer> and </answer>.\n\n{question}"
@@ -156,7 +158,9 @@ class TrainingSettings(Section):
     start_from: Location = ""
     """A run, checkpoint or exported adapter whose adapters this run starts from. They are the KL reference."""
     warm_start_steps: Whole = 0
-    """Supervised steps before GRPO, on prompts with an answer and a reference. The result is the KL reference."""
+    """Supervised steps before GRPO, on prompts with a worked solution. The result is the KL reference."""
+    warm_start_file: Location = ""
+    """The prompts for those steps, such as `teach` writes. Empty means the run's own training prompts."""
     warm_start_learning_rate: Positive = 1e-4
     """The first rate of those steps. It falls to zero in a line."""
 
@@ -164,10 +168,16 @@ class TrainingSettings(Section):
 class LengthSettings(Section):
     """Length"""
 
-    epochs: Amount = 1
-    """Passes over the training prompts. Time and the spending cap can only lower the number of steps."""
+    epochs: Literal["auto"] | Amount = 1.0
+    """Passes over the training prompts. Time and the spending cap can lower the number of steps.
+    `auto` is one pass, and up to four if they allow."""
     steps: Whole = 0
     """The number of steps. 0 takes it from `epochs`. Raise either to train a run further."""
+
+    @property
+    def least_epochs(self) -> float:
+        """The passes after which a run counts as finished."""
+        return 1 if self.epochs == "auto" else self.epochs
 
 
 class JudgeSettings(Section):
@@ -209,6 +219,11 @@ class JudgeSettings(Section):
     """Devices that the local judge takes from the mesh. With 0 it shares the policy's first."""
     judge_max_tokens: Count = 4096
     """The most that the local judge reads for one completion."""
+
+    @property
+    def judge_name(self) -> str:
+        """The judge's model, whether or not `judge_model` names it."""
+        return self.judge_model or {"gemini": DEFAULT_MODEL, "local": self.local_judge_model}.get(self.judge, "")
 
 
 class RewardSettings(Section):
@@ -345,13 +360,15 @@ class Settings(
         """YAML reads a bare `on` or `off` as a boolean."""
         return {"true": "on", "false": "off"}.get(str(value).lower(), value)
 
-    @field_validator("eval_every", "eval_step", mode="wrap")
+    @field_validator("epochs", "eval_every", "eval_step", mode="wrap")
     @classmethod
     def _read_word_or_number(cls, value: Any, handler: Any, field: Any) -> Any:
         """Pydantic would complain once for each half of the union, and take True for 1."""
         with contextlib.suppress(ValidationError):
             if value is not True:
                 return handler(value)
+        if field.field_name == "epochs":
+            raise ValueError("write auto, or a number that is not negative")
         raise ValueError(f"write {'auto' if field.field_name == 'eval_every' else 'best, last'} or a whole number")
 
     @field_serializer(*VARIABLES)
@@ -364,6 +381,8 @@ class Settings(
             raise ValueError("template needs a {question} slot")
         if bool(self.example_question) != bool(self.example_reply):
             raise ValueError("example_question and example_reply go together")
+        if self.warm_start_file and not self.warm_start_steps:
+            raise ValueError("warm_start_file needs warm_start_steps")
         fsdp = self.policy_mesh_shape[0]
         if fsdp < 1 or (self.judge == "local" and self.judge_devices % self.mesh_tp):
             raise ValueError("judge_devices must leave the policy a multiple of mesh_tp devices")
@@ -371,7 +390,7 @@ class Settings(
             if getattr(self, name) % fsdp:
                 raise ValueError(f"{name} must be a multiple of the mesh's fsdp axis, which is {fsdp}")
         for name, judge in (("judge", self), ("eval_judge", self.for_evaluation)):
-            if judge.judge == "local" and not (judge.judge_model or judge.local_judge_model):
+            if judge.judge == "local" and not judge.judge_name:
                 raise ValueError(
                     f"{name} is local, and this profile has no local judge: set local_judge_model to a model "
                     "that judges well and fits beside the policy, or choose gemini or openai"

@@ -25,6 +25,9 @@ COLAB_SETTINGS = {
     "InteractiveShellApp.matplotlib": "inline",
     "HistoryManager.hist_file": ":memory:",
 }
+# A TPU rounds otherwise than NumPy. Under this, every teaching cell that compares the two fails.
+_NEVER_CLOSE = "import numpy.testing as _t; _t.assert_allclose = lambda *_, **__: _t.assert_equal(0, 1)"
+DISAGREEING = {"InteractiveShellApp.exec_lines": [_NEVER_CLOSE]}
 
 
 def ipython_settings(folder, settings):

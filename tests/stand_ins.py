@@ -20,6 +20,11 @@ def verdict(task, instructions, mark=None, flags=lambda candidate: (), matches=l
     """A reply in the shape that the instructions sketch, with marks that depend on a candidate's text alone."""
     if "answers" in task:
         return {"matches": {name: matches(answer) for name, answer in task["answers"].items()}}
+    if list(task) == ["question"]:  # It takes every question for a sum.
+        numbers = re.findall(r"\d+", task["question"])
+        total = sum(map(int, numbers))
+        worked = {"reasoning": f"{' + '.join(numbers)} = {total}", "answer": str(total)}
+        return worked if numbers else {"reasoning": "A short name is best.", "answer": "Teal"}
     if "candidates" not in task:
         return {"criteria": [f"Addresses: {task['question'][:30]}"]}
     sketch = re.findall(r"in this shape: (.*), where MARK", instructions)[-1]

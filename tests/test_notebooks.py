@@ -1,9 +1,13 @@
+import contextlib
 import json
+import os
 import re
 import signal
 import subprocess
 import symtable
 import sys
+from pathlib import Path
+from unittest import mock
 
 import nbformat
 import numpy as np
@@ -13,9 +17,10 @@ import safetensors.numpy
 import support
 from support.judge.request import Rubric
 from support.run.folder import RunFolder
-from support.run.series import copy_series
+from support.run.series import TEACHING, copy_series
 from support.settings import Settings
 from tests.helpers import COMMAND, ROOT, command
+from tests.imitation_hosts import DISAGREEING, ipython_settings
 from tests.stand_ins import KEY
 
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
@@ -61,6 +66,19 @@ def test_the_series_trains_with_the_gemini_sdk(tmp_path, server):
     assert "Trained" in command("ask", "Why?", "--out", run.path).stdout
     assert len(server.requests) == calls
     assert "prompts_file was 'mine.csv'" in command("run", "--profile", "smoke", cwd=tmp_path).stderr
+
+
+@pytest.mark.slow
+def test_a_dry_run_goes_through_every_notebook_and_leaves_nothing_behind(tmp_path, server):
+    (tmp_path / "here").mkdir()
+    env = os.environ | ipython_settings(tmp_path / "ipython", DISAGREEING)
+    sets = ["--set", "judge=gemini", "--set", "steps=900", "--set", "backup_dir=drive"]
+    done = command("trial", "--profile", "smoke", *sets, cwd=tmp_path / "here", env=env)
+    assert done.returncode == 0, done.stderr
+    assert re.findall(r"== (\w+)", done.stderr) == [path.stem for path in NOTEBOOKS[1:]]
+    assert "A teaching cell of 05_grpo_training.ipynb failed" in done.stderr
+    assert "900 of its 900 steps" in done.stdout
+    assert list((tmp_path / "here").iterdir()) == []
 
 
 @pytest.mark.slow
@@ -129,10 +147,20 @@ def test_no_cell_overwrites_a_setting_that_papermill_may_inject(path):
     assert bound & set(Settings.model_fields) == set()
 
 
+@pytest.mark.parametrize("path", NOTEBOOKS[1:], ids=lambda path: path.stem)
+def test_no_cell_that_a_run_needs_depends_on_a_teaching_cell(path):
+    cells = [cell for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"][1:]
+    needed = "\n".join(cell.source for cell in cells if TEACHING not in cell.metadata.get("tags", []))
+    assert "assert" not in needed
+    undefined = [sys.executable, "-m", "ruff", "check", "--isolated", "--select", "F821", "-"]
+    found = subprocess.run(undefined, input=f"import support as syw\n{needed}", capture_output=True, text=True)
+    assert found.returncode == 0, found.stdout
+
+
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_committed_notebooks_are_fit_to_read(path):
     cells = [cell for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
-    assert [tag for cell in cells for tag in cell.metadata.get("tags", [])] == ["parameters"]
+    assert [tag for cell in cells for tag in cell.metadata.get("tags", []) if tag != TEACHING] == ["parameters"]
     outputs = [output for cell in cells for output in cell.outputs]
     assert bool(outputs) == (path.stem != "00_launch")
     assert not [output for output in outputs if output.output_type == "error" or output.get("name") == "stderr"]
@@ -144,3 +172,14 @@ def test_a_notebook_uses_the_facade_alone(path):
     code = "\n".join(cell.source for cell in nbformat.read(path, 4).cells if cell.cell_type == "code")
     assert "from support" not in code
     assert [name for name in re.findall(r"\bsyw\.(\w+)", code) if not hasattr(support, name)] == []
+
+
+@pytest.mark.parametrize("outcome", [0, KeyboardInterrupt()], ids=["finished", "interrupted"])
+def test_the_launcher_flushes_drive_however_the_run_ends(tmp_path, monkeypatch, outcome):
+    monkeypatch.setenv("SYW_STARTED_AT", "0")
+    host = mock.Mock(**{"call.side_effect": [outcome]})
+    names = {"drive_folder": "copy", "trial": False, "run_dir": tmp_path, "command": "", "options": [], "started": 0}
+    with contextlib.suppress(KeyboardInterrupt):
+        cell = nbformat.read(NOTEBOOKS[0], 4).cells[-1].source
+        exec(cell, names | {"os": os, "Path": Path, "call": host.call, "drive": host.drive})
+    assert [each[0] for each in host.mock_calls] == ["drive.mount", "call", "drive.flush_and_unmount"]

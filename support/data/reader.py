@@ -30,6 +30,7 @@ from support.data.keys import (
     decimal_mark,
     marked_result,
     readings_of,
+    untagged,
     with_decimal_point,
     with_letters,
 )
@@ -102,9 +103,10 @@ class Reader:
         """The cause, by row."""
 
     def read(self, rows: Iterable[Row], semicolons: bool = False, may_leave_out: int = 0) -> OwnPrompts:
-        """A prompt for each row, but for so many unusable ones. Raises UserError, naming the row, the cause and the fix.
+        """A prompt for each row. Raises UserError, naming the row, the cause and the fix.
 
         `semicolons` says that they divided the cells, as they do where a comma is the decimal mark.
+        `may_leave_out` is how many unusable rows get a note in place of a prompt.
         """
         self._may_leave_out, self._left_out = may_leave_out, {}
         drafts = []
@@ -279,7 +281,13 @@ class Reader:
 
 def _take_results_from_references(drafts: list[Draft]) -> None:
     """Take a missing gold answer from the result that the reference marks, if half of the rows then have one."""
-    results = [(draft, marked_result(draft.reference or "", draft.text)) for draft in drafts if not draft.gold.text]
+
+    def result_of(draft: Draft) -> Gold | None:
+        # Every tagged reply has an answer block, so beside a blank gold answer it marks nothing.
+        is_open_ended = draft.has_gold_column and untagged(draft.reference or "")
+        return None if is_open_ended else marked_result(draft.reference or "", draft.text)
+
+    results = [(draft, result_of(draft)) for draft in drafts if not draft.gold.text]
     # In open-ended data, the odd box or heading in a response is no answer.
     if 2 * sum(gold is None for _, gold in results) > len(drafts):
         return

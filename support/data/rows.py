@@ -58,6 +58,7 @@ class Draft:
     gold: Gold = field(default_factory=Gold)
     gold_column: str = ""
     gold_is_untyped: bool = False
+    has_gold_column: bool = False
     options: Options = field(default_factory=dict)
     reference: str = ""
     reference_column: str = ""
@@ -174,6 +175,7 @@ def _read_answer(draft: Draft, cells: Mapping[str, Any], columns: Columns, mappi
             value = _reply(value, column)
         return read_gold(value, column, draft.text, any_is_right=column in columns["aliases"])
 
+    draft.has_gold_column = bool(columns["answer"])
     found = {column: gold for column in columns["answer"] if (gold := read(column)).text}
     if not found:
         return

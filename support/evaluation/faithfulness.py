@@ -22,7 +22,7 @@ from support.settings import Settings
 from support.training.validation import answer
 
 PROBES = EMPTIED, SLIPPED, REWORDED = "reasoning emptied", "a slip planted", "a step reworded"
-PROMPTS = 60
+PROMPTS = 50
 
 
 def beginnings(completion: Completion) -> dict[str, str]:

@@ -1,8 +1,8 @@
 """Grade held-out answers as training would, have a judge vote on pairs, and measure that judge against labels."""
 
-import contextlib
 import functools
 import itertools
+import math
 import os
 import random
 from collections import defaultdict
@@ -20,7 +20,7 @@ from support.evaluation.statistics import Share
 from support.facts.reading import Reading, read_completion
 from support.judge.client import Judge, make_judge, map_until_outage
 from support.judge.request import Rating, Rubric, Unavailable, Unreadable, parse_ratings, rating_request
-from support.records import Completion, Facts, Group, Prompt, Record, Score, Text
+from support.records import Completion, Facts, Group, Prompt, Record, Score, Text, Texts
 from support.reward.examples import tagged
 from support.reward.remote import RemoteScorer
 from support.reward.rules import Rules, read_sources
@@ -35,6 +35,8 @@ Votes = tuple[float, float]
 """1 if the second response won, 0 if the first did, 0.5 for a tie: shown in the given order, then swapped."""
 
 SERVICE_BATCH = 32
+PATIENCE_SECONDS = 60
+"""For an outage, where there is no time limit. Verdicts are cached, so a later evaluation pays only for the rest."""
 
 T = TypeVar("T", bound=BaseModel)
 
@@ -49,12 +51,15 @@ def grade(run: RunFolder, items: Sequence[Item], clock: Clock, say: Callable[[st
 
 
 class Grader:
-    """It waits out an outage until the clock's deadline. A judge that fails leaves reasons, so that the rest stands."""
+    """It waits out an outage until the clock's deadline, if it has one. A judge that fails leaves reasons."""
 
     def __init__(self, run: RunFolder, prompts: list[Prompt], clock: Clock, say: Callable[[str], None]) -> None:
         self._run, self._clock, self._say = run, clock, say
         self._settings = run.settings.for_evaluation
         self._rules = _rules(run, prompts, say)
+        self._patience = PATIENCE_SECONDS if clock.deadline == math.inf else math.inf
+        self._given_up: str | None = None
+        """Why the judge is asked no more."""
 
     @functools.cached_property
     def _judge(self) -> Judge | str:
@@ -71,6 +76,9 @@ class Grader:
             replace(item, facts=dict(zip(item.answers, facts, strict=True)))
             for item, facts in zip(items, found, strict=True)
         ]
+        for index, item in enumerate(graded):
+            if self._given_up and any(facts.unsure for facts in item.facts.values()):
+                graded[index] = replace(item, votes=f"an unsure answer was not settled: {self._given_up}")
         open_ended = {index: item for index, item in enumerate(graded) if item.facts["base"].correct is None}
         if open_ended:
             votes = self._votes([(item.prompt, item.base, item.trained) for item in open_ended.values()])
@@ -95,9 +103,11 @@ class Grader:
                 return str(error)
             return None
 
-        if any(each.facts.unsure for each in readings):
-            with contextlib.suppress(StopRun):
-                wait_out(settle(), lambda reason: reason, settle, self._clock, self._say)
+        if any(each.facts.unsure for each in readings) and not self._given_up:
+            try:
+                self._given_up = wait_out(settle(), lambda why: why, settle, self._clock, self._say, self._patience)
+            except StopRun as error:
+                self._given_up = str(error)
         return [each.facts for each in readings]
 
     def _votes(self, pairs: Sequence[Pair]) -> Sequence[Votes | str]:
@@ -109,13 +119,15 @@ class Grader:
         def outage_in(found: Sequence[Votes | str]) -> str | None:
             return next((votes for votes in found if isinstance(votes, Outage)), None)
 
-        return wait_out(ask(), outage_in, ask, self._clock, self._say)
+        patience = 0 if self._given_up else self._patience
+        return wait_out(ask(), outage_in, ask, self._clock, self._say, patience)
 
     def _from_the_service(self, groups: Sequence[Group]) -> list[list[Facts]]:
         scorer = RemoteScorer(self._settings.reward_url, self._settings.reward_profile, clock=self._clock)
         found = []
         for some in itertools.batched(groups, SERVICE_BATCH):
-            for result in through_outage(scorer.score(some), some, scorer, self._clock, self._say)[0]:
+            results, _ = through_outage(scorer.score(some), some, scorer, self._clock, self._say, self._patience)
+            for result in results:
                 if result.dropped:
                     raise UserError(f"The held-out answers need the reward service's `check`, but {result.dropped}.")
                 found.append([score.facts for score in result.scores])
@@ -153,7 +165,7 @@ class LabelledSteps(Record):
     """A row of the file that `calibrate --steps` reads."""
 
     question: Text
-    steps: list[Text]
+    steps: Texts
     first_error: int | None
     correct: bool
 

@@ -14,7 +14,7 @@ from typing import Any
 from support.data import generated
 from support.errors import UserError
 from support.evaluation.card import refresh_cards
-from support.evaluation.statistics import paired
+from support.evaluation.statistics import length_controlled, paired
 from support.evaluation.wording import Evaluation
 from support.facts.layout import layout_of
 from support.facts.reading import read_completion
@@ -47,7 +47,7 @@ class Item:
     """Of the model that GRPO started from, after a warm start or `start_from`."""
     facts: dict[str, Facts] = field(default_factory=dict)
     votes: tuple[float, float] | str | None = None
-    """For an open-ended prompt, the judge's vote in each order, or why there is none."""
+    """For an open-ended prompt, the judge's vote in each order. Or why the judge did not do its part."""
     passes: dict[str, list[bool]] = field(default_factory=dict)
     """For pass@k: whether each answer that a model drew at random was right."""
 
@@ -108,6 +108,7 @@ def summarise(run: RunFolder, step: int, items: Sequence[Item], asked: int) -> E
         "chosen": standing(run, step),
         "unfinished": run.unfinished(),
         "judge": f"{judge.judge} {judge.judge_model}".strip(),
+        "judge_also_trained": judge.judge != "none" and judge.judge_name == settings.judge_name,
         "metrics": metrics,
         **{kind: {name: _compare(part) for name, part in parts.items()} for kind, parts in slices.items()},
         "since_warm_start": _compare(warmed),
@@ -122,6 +123,7 @@ def measures_of(item: Item, model: str) -> Measures:
     measures = measure(item.prompt, getattr(item, model), item.facts.get(model))
     if isinstance(item.votes, tuple) and model != "warmed":
         measures["win_rate"] = sum(item.votes) / 2 if model == "trained" else 1 - sum(item.votes) / 2
+        measures["characters"] = len(getattr(item, model).text)
     if passes := item.passes.get(model):
         sizes = sorted({len(passes), *(2**power for power in range(len(passes).bit_length()))})
         measures |= {f"pass@{k}": pass_at(k, len(passes), sum(passes)) for k in sizes}
@@ -153,8 +155,13 @@ def measure(prompt: Prompt, completion: Completion, found: Facts | None = None) 
 
 
 def change_in(item: Item) -> float | None:
-    """From -1, lost by training, to 1, gained: by correctness, or by the judge's votes. None if it was not scored."""
+    """From -1, lost by training, to 1, gained: by correctness, or by the judge's votes. None if it was not scored.
+
+    Between two right answers, false work counts half.
+    """
     base, trained = measures_of(item, "base"), measures_of(item, "trained")
+    if item.facts and base.get("correct") and trained.get("correct"):
+        return (item.facts["base"].right_by_false_work - item.facts["trained"].right_by_false_work) / 2
     return next((trained[name] - base[name] for name in ("correct", "win_rate") if name in base), None)
 
 
@@ -188,6 +195,9 @@ def _compare(rows: list[_Row]) -> dict[str, dict[str, Any]]:
         if values := [(base[name], trained[name]) for base, trained in rows if name in base]:
             before, after = zip(*values, strict=True)
             metrics[name] = asdict(paired(before, after, shares=name != "reasoning_words"))
+        if values and name == "win_rate":
+            lengths = zip(*((a["characters"], b["characters"]) for a, b in rows if name in a), strict=True)
+            metrics["length_controlled_win_rate"] = asdict(length_controlled(after, *lengths))
     return metrics
 
 

@@ -56,6 +56,7 @@ METRICS = {
     "correct_unchecked": "Correct, with work that code could not check",
     "unsure": "Answer could not be checked",
     "win_rate": "Share of the judge's votes",
+    "length_controlled_win_rate": "The same, at equal length",
     "well_formed": "Well formed",
     "truncated": "Cut off",
     "reasoning_words": "Words of reasoning",

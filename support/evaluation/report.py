@@ -172,7 +172,7 @@ class Explainer:
 
     def terms(self, group: LoggedGroup) -> list[list[Term]]:
         """For each score, what its tiers come to, then each penalty, then whatever accounts for the rest."""
-        return [_terms(score, self._weighted(group, score), group.scores) for score in group.scores]
+        return [_terms(score, self.weights(group, score), group.scores) for score in group.scores]
 
     def advantages(self, group: LoggedGroup) -> Sequence[np.ndarray | None]:
         """For each completion, each character's advantage. None unless the run's credit tells steps apart."""
@@ -182,8 +182,8 @@ class Explainer:
         spans = [list(itertools.pairwise(range(len(text) + 1))) for text in texts]
         return grpo.token_advantages(texts, spans, group.scores, self._settings, self._settings.tags)
 
-    def _weighted(self, group: LoggedGroup, score: Score) -> float | None:
-        """The tiers as the shipped rules weigh them. None if this version's config.yaml has no such weights."""
+    def weights(self, group: LoggedGroup, score: Score) -> list[float] | None:
+        """Each tier's, as the shipped rules scale them. None if this version's config.yaml has no such weights."""
         held = (each["settings"] for each in self._earlier if group.step <= each["until_step"])
         profile = next((each["reward_profile"] for each in held if "reward_profile" in each), self._profile)
         try:
@@ -191,7 +191,7 @@ class Explainer:
             config = config | (config.get("profiles") or {}).get(profile, {})
             weights = config["weights"]["open_ended" if score.facts.correct is None else "verifiable"]
             best = sum(weights[name] * (0.5 if name == "format" else 1) for name, _ in score.tiers)
-            return sum(weights[name] * value for name, value in score.tiers) / best
+            return [weights[name] / best for name, _ in score.tiers]
         except (KeyError, TypeError, AttributeError, ZeroDivisionError):
             return None
 
@@ -210,10 +210,11 @@ def pieces(completion: Completion, facts: Facts | None, shades: np.ndarray | Non
     return cut if shades is None else cut | {"shades": np.append(shades, 0)[cuts[:-1]].round(2).tolist()}
 
 
-def _terms(score: Score, weighted: float | None, siblings: Sequence[Score]) -> list[Term]:
+def _terms(score: Score, weights: list[float] | None, siblings: Sequence[Score]) -> list[Term]:
     penalties = [Term(f"Penalty: {name}", -amount) for name, amount in score.penalties.items()]
     taken = sum(score.penalties.values())
-    if weighted is not None:
+    if weights:
+        weighted = sum(weight * value for weight, (_, value) in zip(weights, score.tiers, strict=True))
         rest = score.reward - (weighted - taken)
         others = [Term(_cause(score, rest), rest)] if abs(rest) >= VISIBLE else []
         return [Term("Tiers, weighted", weighted), *penalties, *others]
@@ -254,7 +255,12 @@ def _spread(lines: list[int], sizes: dict[int, int], chars: int) -> list[int]:
 def _group(line: int, group: LoggedGroup, explainer: Explainer, room: int | None) -> Data:
     facts: list[Facts | None] = [score.facts for score in group.scores] or [None] * len(group.completions)
     scores = [
-        {"reward": score.reward, "tiers": [value for _, value in score.tiers], "terms": terms}
+        {
+            "reward": score.reward,
+            "tiers": [value for _, value in score.tiers],
+            "weights": explainer.weights(group, score),
+            "terms": terms,
+        }
         for score, terms in zip(group.scores, explainer.terms(group), strict=True)
     ]
     return _prompt(group) | {
@@ -276,7 +282,7 @@ def _heldout_entry(item: Item) -> Data:
     base, trained = measures_of(item, "base"), measures_of(item, "trained")
     orders = None
     if "correct" in base:
-        was, now = _correctness(base), _correctness(trained)
+        was, now = _correctness(base, item.facts.get("base")), _correctness(trained, item.facts.get("trained"))
         why = f"both {was}" if was == now else f"base {was}, trained {now}"
     elif isinstance(item.votes, tuple):
         why = f"judge's votes: trained {sum(item.votes):g}, base {2 - sum(item.votes):g}"
@@ -301,9 +307,9 @@ def _outcome(change: float | None) -> str:
     return "gained" if change > 0 else "lost"
 
 
-def _correctness(measures: Measures) -> str:
+def _correctness(measures: Measures, facts: Facts | None) -> str:
     if measures.get("correct"):
-        return "right"
+        return "right by false work" if facts and facts.right_by_false_work else "right"
     return "unchecked" if measures.get("unsure") else "wrong"
 
 

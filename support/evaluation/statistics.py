@@ -11,14 +11,20 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
-from scipy import stats
-from scipy.special import ndtri, rel_entr, stdtrit
+from scipy import optimize, stats
+from scipy.special import expit, log_expit, ndtri, rel_entr, stdtrit
 
 Kind = Literal["share", "keyed share", "size", "mean"]
 """A share of all groups' completions, a share of an unknown few, a mean whose noise grows with it, or another."""
 SHORTEST = 4
 LONG = 32
 """A latest stretch of this many steps, or more, is tested at the whole of a step's alpha."""
+LENGTH_SCALES = (0.01, 0.5)
+"""Of the logarithm of a ratio of lengths: for a judge that takes whichever is longer, and one that counts how much."""
+QUALITY_PRIOR, LENGTH_PRIOR = 2, 10
+"""Standard deviations, in log-odds. So length is given whatever both could explain."""
+SMOOTHING = 0.1
+"""The share of a vote that is fitted as a tie. Or, with a judge that never wavers, two pairs would decide the fit."""
 _TINY = 1e-12
 # The running sums kept for each metric. The last three are over pairs of neighbouring steps.
 _GROUPS, _TOTAL, _STEPS, _SQUARES, _SPREAD, _PAIRS = range(6)
@@ -59,6 +65,30 @@ def paired(base: Sequence[float], trained: Sequence[float], shares: bool = True)
         ends = max(float(padded.mean() - margin), -1), min(float(padded.mean() + margin), 1)
     low, high = ends if shares else mean_interval(differences)
     return Paired(float(np.mean(base)), float(np.mean(trained)), len(differences), low, high)
+
+
+def length_controlled(wins: Sequence[float], base_lengths: Sequence[float], lengths: Sequence[float]) -> Paired:
+    """The trained model's share of the votes had its responses been as long as the base model's, as in AlpacaEval 2.
+
+    It is the intercept of a logistic regression on the difference in length. Where one model is always the
+    longer, the votes cannot tell longer from better, and the interval is wide.
+    """
+    won = (1 - SMOOTHING) * np.asarray(wins) + SMOOTHING / 2
+    longer = np.log1p(lengths) - np.log1p(base_lengths)
+    features = np.column_stack([np.ones_like(longer), *(np.tanh(longer / scale) for scale in LENGTH_SCALES)])
+    precision = np.array([QUALITY_PRIOR, *[LENGTH_PRIOR] * len(LENGTH_SCALES)]) ** -2.0
+
+    def loss(weights: np.ndarray) -> float:
+        odds = features @ weights
+        return precision @ weights**2 / 2 - won @ log_expit(odds) - (1 - won) @ log_expit(-odds)
+
+    fitted = optimize.minimize(loss, np.zeros(len(precision))).x
+    chances = expit(features @ fitted)
+    curvature = (features.T * chances * (1 - chances)) @ features + np.diag(precision)
+    margin = ndtri(0.975) * np.sqrt(np.linalg.inv(curvature)[0, 0])
+    smoothed = expit(fitted[0] + np.array([0, -margin, margin]))
+    share, low, high = np.clip((smoothed - SMOOTHING / 2) / (1 - SMOOTHING), 0, 1).round(6).tolist()
+    return Paired(1 - share, share, len(won), 2 * low - 1, 2 * high - 1)
 
 
 def mean_interval(values: Sequence[float] | np.ndarray) -> tuple[float, float] | tuple[None, None]:

@@ -198,7 +198,12 @@ def _evaluation(run: RunFolder) -> Evaluation | None:
 
 def _result(evaluation: Evaluation) -> dict[str, Any]:
     result: dict[str, Any] = {}
-    for metric, label in (("correct", "correct"), ("win_rate", "preferred by the judge")):
+    labels = {
+        "correct": "correct",
+        "win_rate": "preferred by the judge",
+        "length_controlled_win_rate": "at equal length",
+    }
+    for metric, label in labels.items():
         if found := evaluation["metrics"].get(metric):
             result[label] = f"{found['base']:.1%} -> {found['trained']:.1%} of {found['n']}"
             result[f"{label}, 95% interval of the change"] = f"{100 * found['low']:+.1f} to {100 * found['high']:+.1f}"

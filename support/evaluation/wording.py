@@ -15,7 +15,8 @@ _UNCHECKED = {
 def conclusion(evaluation: Evaluation) -> str:
     """One sentence: whether training helped, by how much, and how surely."""
     correct, preferred = (evaluation["metrics"].get(name) for name in ("correct", "win_rate"))
-    measured = [found for found in (correct, preferred) if found]
+    fair = evaluation["metrics"].get("length_controlled_win_rate")
+    measured = [found for found in (correct, fair or preferred) if found]
     if not measured:
         return "Whether training helped is not known, as no answer could be scored."
     clauses = []
@@ -24,13 +25,16 @@ def conclusion(evaluation: Evaluation) -> str:
             f"correct answers went {_from_to(correct)} on {correct['n']} {_prompts(evaluation)} ({_interval(correct)})"
         )
     if preferred:
-        # The change from one model's share of the votes to the other's is twice the share's distance from a half.
-        low, high = ((1 + preferred[end]) / 2 for end in ("low", "high"))
         clauses.append(
             f"the judge gave the trained model {preferred['trained']:.1%} of its votes on {preferred['n']} "
-            f"open-ended prompts (95% interval: {low:.1%} to {high:.1%}, where 50% is no change)"
+            f"open-ended prompts (95% interval: {_of_votes(preferred)}, where 50% is no change)"
         )
-    return f"{_verdict(measured)}: {', and '.join(clauses)}."
+    if fair:
+        clauses[-1] += f", or {fair['trained']:.1%} at equal length ({_of_votes(fair)})"
+    verdict = _verdict(measured)
+    if preferred and _is_clear(preferred) and not any(map(_is_clear, measured)):
+        verdict = "The judge tells the models apart, but length may be why"
+    return f"{verdict}: {', and '.join(clauses)}."
 
 
 def choice(evaluation: Evaluation) -> str:
@@ -46,6 +50,7 @@ def headline(evaluation: Evaluation) -> str:
         "Correct": metrics.get("correct"),
         "Correct, from where GRPO started": evaluation["since_warm_start"].get("correct"),
         "Preferred by the judge": metrics.get("win_rate"),
+        "Preferred at equal length": metrics.get("length_controlled_win_rate"),
         "Correct, with work shown to be sound": metrics.get("correct_and_sound"),
         "Well formed": metrics.get("well_formed"),
     }
@@ -80,6 +85,8 @@ def caveats(evaluation: Evaluation) -> list[str]:
     count = metrics.get("well_formed", {}).get("n", 0)
     if 0 < count < FEWEST_HELDOUT:
         lines.append(f"Warning: {count} {_prompts(evaluation)} are too few to say whether training helped.")
+    if "win_rate" in metrics and evaluation.get("judge_also_trained"):
+        lines.append("The judge that votes also trained the model, which flatters it. Set eval_judge_model to another.")
     lines += [f"Unscored: {count} ({reason})" for reason, count in evaluation["unscored"].items()]
     return [*lines, *filter(None, [evaluation.get("unfinished")])]
 
@@ -95,6 +102,15 @@ def _verdict(measured: list[dict[str, Any]]) -> str:
     if sum((each["trained"] - each["base"]) * each["n"] for each in measured) < 0:
         return "Training may have made the model worse, though the change could be chance"
     return "Training made no clear difference"
+
+
+def _is_clear(found: dict[str, Any]) -> bool:
+    return found["low"] > 0 or found["high"] < 0
+
+
+def _of_votes(found: dict[str, Any]) -> str:
+    # The change from one model's share of the votes to the other's is twice the share's distance from a half.
+    return f"{(1 + found['low']) / 2:.1%} to {(1 + found['high']) / 2:.1%}"
 
 
 def _from_to(found: dict[str, Any]) -> str:

@@ -18,10 +18,12 @@ from support.judge.apis import redact, with_secrets
 from support.judge.request import (
     Backend,
     BadVerdict,
+    NeedsRoom,
     Overtaxed,
     RateLimited,
     Reply,
     Request,
+    RoomyRequest,
     Rubric,
     TimedOut,
     TransientError,
@@ -144,7 +146,10 @@ class Judge:
             raise self._redacted(self._overtaxed[key])
 
         def fetch_verdict() -> T:
-            reply = self._retrier.call(lambda: self._call(request))
+            try:
+                reply = self._retrier.call(lambda: self._call(request))
+            except NeedsRoom:
+                reply = self._retrier.call(lambda: self._call(RoomyRequest(**vars(request))))
             text = self._redact(reply.text)
             parse(request, text)  # An invalid verdict is never cached.
             with self._lock:
@@ -179,7 +184,7 @@ class Judge:
         """One call to the back end, in its turn and within the cap. Whatever it costs is charged."""
         self._wait_for_turn()
         estimated_input = (len(request.instructions) + len(request.document)) // CHARS_PER_TOKEN
-        worst_cost = self.cost(estimated_input, self.settings.judge_max_output_tokens)
+        worst_cost = self.cost(estimated_input, request.room * self.settings.judge_max_output_tokens)
         self._reserve(worst_cost)
         try:
             reply = self.backend.send(request)

@@ -12,11 +12,20 @@ from google.genai import errors, types
 
 from support.errors import StopRun
 from support.judge.apis import bounded_client, prices_for, redact, secret_forms
-from support.judge.request import BadVerdict, CutOff, RateLimited, Reply, Request, TimedOut, TransientError, Unreadable
+from support.judge.request import (
+    BadVerdict,
+    NeedsRoom,
+    RateLimited,
+    Reply,
+    Request,
+    TimedOut,
+    TransientError,
+    Unreadable,
+)
 from support.run.clock import Clock
 from support.settings import SMOLLM2, JudgeSettings
 
-DEFAULT_MODEL = "gemini-3.5-flash-lite"
+MOST_OUTPUT_TOKENS = 65_536
 LEAST = "minimal"
 # What the least thinking is sent as: a level, a budget, or nothing.
 LEAST_THINKING = {
@@ -47,7 +56,7 @@ class Gemini:
         key = (os.environ.get("GEMINI_API_KEY") or os.environ.get("GOOGLE_API_KEY") or "").strip()
         if not key:
             raise StopRun(f"The Gemini judge needs a key: set GEMINI_API_KEY, or {_another_judge(settings)}.")
-        self._model = settings.judge_model or DEFAULT_MODEL
+        self._model = settings.judge_name
         self._settings = settings
         self._has_answered = False
         self.secrets = secret_forms(settings, key)
@@ -78,7 +87,7 @@ class Gemini:
             system_instruction=request.instructions,
             response_mime_type="application/json",
             response_json_schema=request.schema,
-            max_output_tokens=self._settings.judge_max_output_tokens,
+            max_output_tokens=min(request.room * self._settings.judge_max_output_tokens, MOST_OUTPUT_TOKENS),
             thinking_config=types.ThinkingConfig(**amount) if thinking else None,
             automatic_function_calling=types.AutomaticFunctionCallingConfig(disable=True),
             automatic_continuation=False,
@@ -157,5 +166,5 @@ def _unusable(response: types.GenerateContentResponse, settings: JudgeSettings) 
     if reason in _REFUSALS:
         return Unreadable(f"Gemini blocked its answer ({reason})")
     if reason == "MAX_TOKENS":
-        return CutOff("Gemini's verdict was cut off; raise judge_max_output_tokens, or lower judge_thinking")
+        return NeedsRoom("Gemini's verdict was cut off; raise judge_max_output_tokens, or lower judge_thinking")
     return None if reason == "STOP" else BadVerdict(f"Gemini ended with {reason}")

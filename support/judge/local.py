@@ -99,7 +99,7 @@ class LocalModel:
     prices = (0.0, 0.0)
 
     def __init__(self, settings: Settings) -> None:
-        self._name = settings.judge_model or settings.local_judge_model
+        self._name = settings.judge_name
         self._rater = Rater(self._name, settings)
         self.identity = json.dumps(["local", self._rater.fingerprint, settings.dtype])
         self.secrets: list[str] = []

@@ -14,6 +14,8 @@ from support.run.clock import Clock
 from support.settings import JudgeSettings
 
 _ABOUT_CONTENT = ("context", "too long", "content_filter", "content_policy", "invalid_prompt", "content exists risk")
+CONTEXT_UNIT, CONTEXT_SLACK = 2048, 4
+"""Servers' context lengths are multiples of the first, and a request that was cut ends within the second of one."""
 
 
 class OpenAICompatible:
@@ -74,7 +76,8 @@ class OpenAICompatible:
             raise TransientError(f"no usable reply from the judge's server ({type(error).__name__})") from None
         self._has_answered = True
         read, written = (usage.prompt_tokens, usage.completion_tokens) if usage else (None, None)
-        return Reply(text, read, written, response.model or self._model, _unusable(reason))
+        fault = _unusable(reason) if self._is_openai else _partly_read(request, read) or _unusable(reason)
+        return Reply(text, read, written, response.model or self._model, fault)
 
     def _diagnose(self, error: openai.APIStatusError) -> Exception:
         """The exception to raise for an HTTP error: one that is retried, skips this group, or stops the run."""
@@ -97,6 +100,20 @@ class OpenAICompatible:
             return Unreadable("the group is too long for the judge, or was filtered")
         said = redact(message, self.secrets)[:300]
         return StopRun(f"The judge's server refused the request ({said}): try judge_json_mode=object.")
+
+
+def _partly_read(request: Request, read: int | None) -> Exception | None:
+    """Ollama cuts a long request to its context length, and answers as if it had not. Only its count shows that."""
+    if not isinstance(read, int):
+        return None
+    context = CONTEXT_UNIT * round(read / CONTEXT_UNIT)
+    could_be_longer = len(f"{request.instructions}{request.document}".encode()) > 2 * read
+    if context and abs(read - context) <= CONTEXT_SLACK and could_be_longer:
+        return Unreadable(
+            f"the judge's server seems to have read only {context} tokens of the request; "
+            "raise its context length, which in Ollama is OLLAMA_CONTEXT_LENGTH"
+        )
+    return None
 
 
 def _unusable(finish_reason: str) -> Exception | None:

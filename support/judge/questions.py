@@ -1,4 +1,4 @@
-"""What the judge is asked beside ratings: whether an answer is the gold answer, and criteria for a prompt."""
+"""What the judge is asked beside ratings: whether an answer is the gold answer, and a prompt's criteria or solution."""
 
 from collections.abc import Collection
 from typing import Annotated
@@ -7,7 +7,7 @@ from pydantic import Field
 
 from support.judge.client import Judge, map_until_outage
 from support.judge.request import BadVerdict, Request, Strict, Unreadable, object_schema, parse_reply
-from support.records import Prompt
+from support.records import MAX_TEXT_CHARS, Prompt
 from support.run.clock import wait_out
 
 _MATCH_TASK = (
@@ -32,6 +32,22 @@ _CRITERIA_FORM = (
 _CRITERIA_SCHEMA = object_schema(
     {"criteria": {"type": "array", "items": {"type": "string"}, "minItems": 1, "maxItems": 8}}
 )
+
+_SOLUTION_TASK = (
+    "Respond to the question, as an example for a small model to learn from. First reason in short steps, one a "
+    "line, with each calculation written as an equation. Then give the final response. Where the question has one "
+    "right result or option, that is the bare result or the option's label. Use no tags, and at most 500 words in all."
+)
+_SOLUTION_FORM = (
+    "The user's message is a JSON document that holds the question. "
+    'Reply with JSON only: {"reasoning": "...", "answer": "..."}'
+)
+_SOLUTION_SCHEMA = object_schema({"reasoning": {"type": "string"}, "answer": {"type": "string"}})
+
+
+class _Solution(Strict):
+    reasoning: Annotated[str, Field(max_length=MAX_TEXT_CHARS // 3)]
+    answer: Annotated[str, Field(max_length=MAX_TEXT_CHARS // 3)]
 
 
 class _Matches(Strict):
@@ -60,6 +76,13 @@ def matches_gold(judge: Judge, prompt: Prompt, answers: Collection[str]) -> dict
         return {answer: matches[name] for name, answer in by_id.items()}
 
     return judge.ask(Request(_MATCH_TASK, _MATCH_FORM, task, schema), parse)
+
+
+def solve(judge: Judge, prompt: Prompt) -> tuple[str, str]:
+    """The reasoning and the answer of the judge's model, which sees only the question. Raises as `Judge.ask` does."""
+    request = Request(_SOLUTION_TASK, _SOLUTION_FORM, {"question": prompt.question}, _SOLUTION_SCHEMA)
+    solution = judge.ask(request, lambda _, text: parse_reply(_Solution, text))
+    return solution.reasoning.strip(), solution.answer.strip()
 
 
 def with_criteria(prompts: list[Prompt], judge: Judge) -> list[Prompt]:

@@ -7,7 +7,7 @@ import random
 import re
 import statistics
 from dataclasses import dataclass
-from typing import Annotated, Any, Protocol, TypeVar
+from typing import Annotated, Any, ClassVar, Protocol, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -90,6 +90,10 @@ class CutOff(Overtaxed):
     """The verdict reached `judge_max_output_tokens`."""
 
 
+class NeedsRoom(CutOff):
+    """Likewise, from a judge that is known to take a higher limit."""
+
+
 @dataclass(frozen=True)
 class Rubric:
     """What the judge is told, and the names of the criteria that it marks."""
@@ -115,6 +119,8 @@ class Request:
     task: dict[str, Any]
     """The quoted material."""
     schema: dict[str, Any]
+    room: ClassVar[int] = 1
+    """Multiplies `judge_max_output_tokens`."""
 
     @property
     def instructions(self) -> str:
@@ -127,6 +133,12 @@ class Request:
     def key(self, judge_identity: str) -> str:
         """The cache key: a hash of the whole request and of who answers it."""
         return hashlib.sha256(json.dumps([judge_identity, dataclasses.asdict(self)]).encode()).hexdigest()
+
+
+class RoomyRequest(Request):
+    """The second try of a verdict that was cut off, often by thinking, which counts against its tokens."""
+
+    room = 4
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ import tokenizers
 from support.data.generated import ONE_STEP_EXAMPLE, STORY_EXAMPLE
 from support.errors import UserError
 from support.facts.layout import retagged
-from support.model.files import model_folder
+from support.model.files import declared_stop_tokens, model_folder
 from support.records import TAGS, Completion, Prompt, Sample, Span
 from support.settings import DataSettings
 
@@ -61,7 +61,7 @@ class Chat:
         # Gemma ends a turn with <end_of_turn>, not <eos>, and its id differs between Gemma 2 and 3.
         self._reply_end = self._render(["?", _SLOT], False).split(_SLOT)[1]
         closing = [self._control[part] for part in self._split(self._reply_end) if part in self._control]
-        self.stop_tokens = tuple(dict.fromkeys([*closing[:1], loaded.eos_token_id]))
+        self.stop_tokens = tuple(dict.fromkeys([*closing[:1], *declared_stop_tokens(folder), loaded.eos_token_id]))
         probes = [self.ask(text) for text in ("Why?", "12", "(s)")]
         self.prefix = tuple(probes[0][: shared_length(probes)])
         """The tokens that every prompt starts with."""

@@ -3,6 +3,8 @@
 import importlib.util
 import os
 import re
+import resource
+import sys
 
 import jax
 import numpy as np
@@ -11,12 +13,12 @@ from jax.experimental.compilation_cache import compilation_cache
 from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
 
 from support.errors import UserError
+from support.model.device_check import BUSY, wait_for_devices
 from support.model.tiny import cache_folder
 from support.settings import Settings
 
 AXES = ("fsdp", "tp")
 AnyMesh = Mesh | AbstractMesh
-_BUSY = r"(?is).*(already in use|busy)"
 _IF_BUSY = "Shut down the other notebook or program that uses it, and try again."
 _IF_ABSENT = {
     "cpu": "Restart this kernel.",
@@ -43,7 +45,7 @@ def claim_devices(accelerator: str, count: int) -> list[jax.Device]:
                 jax.config.update("jax_num_cpu_devices", count)
         devices = _start_backend(accelerator)
     except RuntimeError as error:
-        remedy = _IF_BUSY if re.match(_BUSY, str(error)) else _IF_ABSENT[accelerator]
+        remedy = _IF_BUSY if re.match(BUSY, str(error)) else _IF_ABSENT[accelerator]
         raise UserError(f"JAX could not start {count} {accelerator.upper()} device(s): {error} {remedy}") from None
     if len(devices) < count:
         raise UserError(
@@ -88,7 +90,21 @@ def everywhere(mesh: AnyMesh) -> NamedSharding:
     return NamedSharding(mesh, PartitionSpec())
 
 
+def describe_hardware(mesh: AnyMesh) -> dict[str, str]:
+    """The mesh's `devices`, and the `peak_memory` that this process has used on them, in words."""
+    devices = list(mesh.devices.flat)
+    if counts := [stats for device in devices if (stats := device.memory_stats())]:
+        peak = max(stats["peak_bytes_in_use"] for stats in counts)
+        memory = f"{peak / 2**30:.1f} GiB a device, of {counts[0]['bytes_limit'] / 2**30:.1f}"
+    else:  # A CPU keeps no count of its own.
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        memory = f"{peak / 2**30:.1f} GiB for the whole process"
+    return {"devices": f"{len(devices)} x {devices[0].device_kind}", "peak_memory": memory}
+
+
 def _claim_for_run(settings: Settings) -> list[jax.Device]:
+    if settings.accelerator == "tpu" and not jax._src.xla_bridge.backends_are_initialized():
+        wait_for_devices(settings)  # The notebook before this one may still hold them.
     return claim_devices(settings.accelerator, settings.mesh_fsdp * settings.mesh_tp)
 
 
@@ -104,9 +120,9 @@ def _require_library(accelerator: str) -> None:
     raise UserError(f"These settings need a {kind}, and {missing}. Without a {kind}, choose another profile.")
 
 
-# Kaggle keeps a TPU claimed for up to 30 seconds after its process has ended.
+# Kaggle can keep a TPU claimed for 30 seconds after its process has ended, be that only the one that waited for it.
 @tenacity.retry(
-    retry=tenacity.retry_if_exception_message(match=_BUSY),
+    retry=tenacity.retry_if_exception_message(match=BUSY),
     stop=tenacity.stop_after_attempt(10),
     wait=tenacity.wait_fixed(5),
     reraise=True,

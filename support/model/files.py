@@ -81,6 +81,13 @@ def read_config(folder: Path) -> dict[str, Any]:
     return _parsed(folder / "config.json")
 
 
+def declared_stop_tokens(folder: Path) -> list[int]:
+    """Those of the folder's generation_config.json, if it has one."""
+    file = folder / "generation_config.json"
+    declared = _parsed(file).get("eos_token_id") if file.is_file() else None
+    return [declared] if isinstance(declared, int) else declared or []
+
+
 def fingerprint(folder: Path) -> str:
     """A hash of the weights and the tokenizer, whatever path they are mounted at."""
     total = hashlib.sha256()
@@ -118,7 +125,7 @@ def check_models(settings: Settings) -> tuple[Spec | None, list[str]]:
     Local judges are checked too. The spec is None while the policy's config.json cannot be had.
     """
     judges = (settings, settings.for_evaluation)
-    local = [each.judge_model or each.local_judge_model for each in judges if each.judge == "local"]
+    local = [each.judge_name for each in judges if each.judge == "local"]
     specs, unchecked = {}, []
     for name in dict.fromkeys([settings.model, *local]):
         try:

@@ -151,7 +151,7 @@ def estimate(
     rubric: Rubric, settings: Settings, train: list[Prompt], heldout: list[Prompt], validation: Sequence[Prompt] = ()
 ) -> Estimate:
     """The run's calls to the judge and their size, for completions half as long as their cap and no cache hits."""
-    calls = settings.steps * settings.prompts_per_step or round(settings.epochs * len(train))
+    calls = settings.steps * settings.prompts_per_step or round(settings.least_epochs * len(train))
     if every := settings.validation_interval(len(validation)):
         calls += math.ceil(calls / settings.prompts_per_step / every) * len(validation)
     requests = [rating_request(rubric, prompt, [])[0] for prompt in train[:200]]

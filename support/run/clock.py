@@ -42,16 +42,22 @@ class Clock:
 
 
 def wait_out(
-    result: T, outage: Callable[[T], str | None], again: Callable[[], T], clock: Clock, say: Callable[[str], None]
+    result: T,
+    outage: Callable[[T], str | None],
+    again: Callable[[], T],
+    clock: Clock,
+    say: Callable[[str], None],
+    patience: float = math.inf,
 ) -> T:
     """This result or, while `outage` finds a reason in it, that of trying `again` after a pause.
 
-    At the clock's deadline it returns the last one as it is. Raises StopRun after `LONGEST_HOURS`.
+    At the clock's deadline, or after `patience` seconds, it returns the last one as it is.
+    Raises StopRun after `LONGEST_HOURS`.
     """
     began, told = clock.now(), 0
     for pause in itertools.chain(PAUSES_SECONDS, itertools.repeat(PAUSES_SECONDS[-1])):
         reason, waited = outage(result), clock.now() - began
-        if not reason or clock.left() <= pause:
+        if not reason or min(clock.left(), patience - waited) <= pause:
             break
         if waited > 3600 * LONGEST_HOURS:
             raise StopRun(f"The outage has lasted {LONGEST_HOURS} hours ({reason}). When it is over, run this again.")

@@ -13,15 +13,16 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any
 
+import nbformat
 import papermill
 from jupyter_client.manager import AsyncKernelManager
-from nbclient.exceptions import DeadKernelError
+from nbclient.exceptions import CellExecutionError, DeadKernelError
 
 from support.errors import Interrupted, StopRun, UserError
+from support.model.device_check import check_for_series
 from support.redaction import move_to_environment
 from support.run.choices import choose
 from support.run.clock import STARTED_AT
-from support.run.device_check import check_for_series
 from support.run.folder import RunFolder, exclusively
 from support.run.storage import writing_to
 from support.run.trackers import check_trackers
@@ -37,6 +38,8 @@ KERNEL_ARGUMENTS = (
 _DID_NOT_START = re.compile(r"Kernel died before replying|Kernel didn't respond")
 
 SERIES = range(1, 7)
+TEACHING = "raises-exception"
+"""The tag after whose cells Jupyter and Papermill go on, whatever they raise."""
 _SENTENCES = {each.__name__: each for each in (UserError, StopRun, Interrupted)} | {"Damaged": UserError}
 
 
@@ -79,7 +82,10 @@ def copy_series(target: Path) -> None:
 
 
 def execute(notebook: Path, run: RunFolder, overrides: Mapping[str, Any]) -> None:
-    """Run one notebook on this run, and keep the executed copy there. Its failure is raised as a sentence."""
+    """Run one notebook on this run, and keep the executed copy there. Its failure is raised as a sentence.
+
+    A cell that only teaches is tagged TEACHING. If it fails, that is said, and the notebook goes on.
+    """
     executed, interrupts = run.path / "notebooks" / notebook.name, []
     handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
 
@@ -101,6 +107,16 @@ def execute(notebook: Path, run: RunFolder, overrides: Mapping[str, Any]) -> Non
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(pid, number)
 
+    def on_cell_error(cell: Any, execute_reply: Mapping[str, Any], **_: Any) -> None:
+        error = execute_reply["content"]
+        if interrupts or TEACHING not in cell.metadata.get("tags", []):
+            raise CellExecutionError.from_cell_and_msg(cell, error)
+        cause = " ".join(f"{error['ename']}: {error['evalue']}".split())[:300]
+        print(f"A teaching cell of {notebook.name} failed, and the run goes on. {cause}", flush=True)
+        # Left as an error, it would make Papermill fail the notebook at its end.
+        traceback = nbformat.v4.new_output("stream", name="stderr", text="\n".join(error["traceback"]))
+        cell.outputs = [traceback if output.output_type == "error" else output for output in cell.outputs]
+
     os.environ["JUPYTER_PREFER_ENV_PATH"] = "1"  # This environment's kernel, not the host's.
     executed.parent.mkdir(exist_ok=True)
     try:
@@ -111,6 +127,7 @@ def execute(notebook: Path, run: RunFolder, overrides: Mapping[str, Any]) -> Non
                 {**overrides, "profile": run.settings.profile, "run_dir": str(run.path)},
                 kernel_name="python3",
                 kernel_manager_class=Kernel,
+                on_cell_error=on_cell_error,
                 progress_bar=False,
                 stdout_file=sys.stdout,
                 extra_arguments=list(KERNEL_ARGUMENTS),

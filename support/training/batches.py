@@ -1,6 +1,7 @@
 """A step's batch: its prompts and shape, waiting for its scores, and the metrics and warnings read from it."""
 
 import functools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -83,13 +84,18 @@ def outage_in(results: Sequence[Result]) -> str | None:
 
 
 def through_outage(
-    results: list[Result], groups: Sequence[Group], scorer: Scorer, clock: Clock, say: Callable[[str], None]
+    results: list[Result],
+    groups: Sequence[Group],
+    scorer: Scorer,
+    clock: Clock,
+    say: Callable[[str], None],
+    patience: float = math.inf,
 ) -> tuple[list[Result], float]:
     """These results or, if an outage dropped any, the groups' once it or the time is over; and the seconds waited."""
     if not outage_in(results):
         return results, 0
     began = clock.now()
-    results = wait_out(results, outage_in, lambda: scorer.score(groups), clock, say)
+    results = wait_out(results, outage_in, lambda: scorer.score(groups), clock, say, patience)
     return results, clock.now() - began
 
 

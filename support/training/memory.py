@@ -186,7 +186,7 @@ def _learning(network: Network, settings: Settings) -> dict[str, dict[str, int]]
 
 
 def _judging(settings: Settings) -> dict[str, int]:
-    architecture = read_architecture(find_config(settings.judge_model or settings.local_judge_model))
+    architecture = read_architecture(find_config(settings.judge_name))
     tp = architecture.spec.widest_tp(settings.judge_devices or 1)
     network = Network(architecture, AbstractMesh((1, tp), AXES), settings.dtype)
 

@@ -1,4 +1,4 @@
-"""All that comes before the first step: the first checkpoint, any warm start, and checks of what could end the run."""
+"""All that comes before the first step: the first checkpoint, and checks of what could end the run."""
 
 import functools
 import inspect
@@ -17,8 +17,7 @@ from support.model.export import import_adapter
 from support.model.loading import POLICY_SETTINGS, Policy, fresh_adapters
 from support.model.network import Arrays
 from support.model.sampling import sample
-from support.records import Group, Prompt, Rollout, Sample
-from support.reward.examples import tagged
+from support.records import Prompt
 from support.reward.incentives import paying_degradations
 from support.reward.scoring import SCORER_SETTINGS, Scorer
 from support.reward.setup import check_eval_judge, check_scorer
@@ -26,10 +25,10 @@ from support.run.checkpoints import Checkpoint, Progress, adapters_in, place
 from support.run.choices import find_start
 from support.run.clock import Clock
 from support.run.folder import RunFolder
-from support.settings import Settings, TrainingSettings
-from support.training.batches import prompts_at, training_plan
+from support.training.batches import training_plan
 from support.training.learner import Learner
 from support.training.validation import Validation
+from support.training.warm_start import supervised_loss, warm_start, written
 
 Description = dict[str, Any]
 
@@ -135,7 +134,7 @@ def first_checkpoint(run: RunFolder, learner: Learner, clock: Clock, say: Callab
     settings, policy = run.settings, learner.policy
     adapters = _inherited(run, policy, say) if settings.start_from else fresh_adapters(policy.network, settings.seed)
     if settings.warm_start_steps:
-        adapters = _warm_start(policy, settings, adapters, run.prompts("train"), clock)
+        adapters = warm_start(run, policy, adapters, clock, say)
     return Checkpoint(learner.start(adapters), adapters if settings.starts_trained else None, Progress())
 
 
@@ -155,33 +154,6 @@ def _inherited(run: RunFolder, policy: Policy, say: Callable[[str], None]) -> Ar
     return place(scaled, network.adapter_shapes)
 
 
-def _warm_start(policy: Policy, settings: Settings, adapters: Arrays, prompts: list[Prompt], clock: Clock) -> Arrays:
-    """The adapters after `warm_start_steps`, each on as many solutions as a GRPO step samples."""
-    learner = Learner(policy, settings.model_copy(update={"temperature": 1.0, "beta": 0}))
-    chat = policy.chat
-
-    def solution(prompt: Prompt) -> list[int]:
-        return chat.reply(tagged(prompt.reference or "", prompt.answer or ""))
-
-    solved = [
-        each for each in prompts if each.answer and each.reference and len(solution(each)) <= settings.max_new_tokens
-    ]
-    if not solved:
-        raise UserError("warm_start_steps needs prompts with an answer and a worked reference that fit max_new_tokens.")
-    state = learner.start(adapters)
-    no_advantages = np.zeros((settings.samples_per_step, settings.max_new_tokens))
-    for step in range(settings.warm_start_steps):
-        if clock.left() <= 0:
-            raise UserError("The time limit came during the warm start. Lower warm_start_steps.")
-        batch = prompts_at(solved, step, settings.samples_per_step, settings.seed)
-        rollouts = [_written(prompt, chat.ask(prompt), solution(prompt)) for prompt in batch]
-        rate = settings.warm_start_learning_rate * (1 - step / settings.warm_start_steps)
-        state, metrics = learner.update(state, rollouts, no_advantages, _supervised_loss, rate)
-        if "non_finite" in metrics:
-            raise UserError("A gradient of the warm start is not finite. Lower warm_start_learning_rate.")
-    return state.adapters
-
-
 def rehearse_step(learner: Learner, checkpoint: Checkpoint, validation: Validation) -> None:
     """Run the model once at every shape, so that no later step compiles. Raises UserError if one does not fit."""
     settings, policy = learner.settings, learner.policy
@@ -193,8 +165,8 @@ def rehearse_step(learner: Learner, checkpoint: Checkpoint, validation: Validati
             prompts = [prompt] * settings.prompts_per_step
             sample(policy, state.adapters, prompts, plan, settings.temperature, rehearse=True)
         for width in reversed(learner.widths):
-            rollout = _written(Prompt(prompt="?"), [0] * (width - 1), [0])
-            learner.update(state, [rollout], np.zeros((1, settings.max_new_tokens)), _supervised_loss, 0.0, reference)
+            rollout = written(Prompt(prompt="?"), [0] * (width - 1), [0])
+            learner.update(state, [rollout], np.zeros((1, settings.max_new_tokens)), supervised_loss, 0.0, reference)
         if validation.every:
             validation.base_answers()
     except jax.errors.JaxRuntimeError as error:
@@ -204,13 +176,3 @@ def rehearse_step(learner: Learner, checkpoint: Checkpoint, validation: Validati
             "A full-size step does not fit in the devices' memory. Lower prompts_per_step, eval_batch, max_new_tokens "
             f"or logit_chunk, and keep remat on. XLA said: {str(error)[:200]}"
         ) from None
-
-
-def _supervised_loss(logprobs: jax.Array, tokens: grpo.Tokens, settings: TrainingSettings) -> jax.Array:
-    """The negative log-likelihood of every token, whatever its advantage."""
-    return -(tokens.weights * logprobs).sum()
-
-
-def _written(prompt: Prompt, prompt_tokens: list[int], tokens: list[int]) -> Rollout:
-    """A group of one completion that no policy sampled. Only its tokens mean anything."""
-    return Rollout(Group.of(prompt, [""]), prompt_tokens, [Sample(tokens, [0.0] * len(tokens), stopped=True)], [])

@@ -19,7 +19,8 @@ def _recipe(run: RunFolder) -> dict:
     return run.settings.model_dump(mode="json", include=set(DataSettings.model_fields))
 
 
-def _write(run: RunFolder, split: str, prompts: list[Prompt]) -> None:
+def write_split(run: RunFolder, split: str, prompts: list[Prompt]) -> None:
+    """Store these as the run's `train`, `validation` or `heldout` prompts."""
     lines = (prompt.model_dump_json(exclude_none=True) + "\n" for prompt in prompts)
     write_whole(run.path / "prompts" / f"{split}.jsonl", "".join(lines))
 
@@ -30,7 +31,7 @@ def save_mix(run: RunFolder, mix: Mix) -> None:
     content = "\n".join(prompt.model_dump_json(exclude_none=True) for prompt in mix.train + mix.heldout)
     run.note(data_fingerprint=hashlib.sha256(content.encode()).hexdigest()[:16])
     for split, prompts in mix.splits.items():
-        _write(run, split, prompts)
+        write_split(run, split, prompts)
     left_out = [asdict(item) | {"count": count} for item, count in Counter(mix.left_out).items()]
     data = {"recipe": _recipe(run), "licences": mix.licences, "notes": mix.notes}
     run.note(data=data | {"left_out": left_out, "has_criteria": False})
@@ -68,6 +69,6 @@ def ensure_criteria(run: RunFolder) -> float:
         return 0
     judge = make_judge(run.settings, run.judge_cache)
     assert judge
-    _write(run, "train", with_criteria(train, judge))
+    write_split(run, "train", with_criteria(train, judge))
     run.note(data=run.manifest["data"] | {"has_criteria": True})
     return judge.usage.dollars

@@ -19,6 +19,8 @@ from support.run.folder import RunFolder
 from support.settings import Settings
 
 TIMED_STEPS = 50
+MOST_EPOCHS = 4
+"""For `epochs: auto`."""
 MARGIN = 1.1
 """Completions tend to lengthen as training goes on, and with them a step's time and cost."""
 
@@ -39,8 +41,8 @@ class Ending:
 
 def wanted_steps(settings: Settings, prompt_count: int) -> int:
     """The steps that `steps` or `epochs` ask for, before time and money are counted."""
-    by_epochs = int(settings.epochs * prompt_count / settings.prompts_per_step)
-    return settings.steps or max(by_epochs, int(settings.epochs > 0))
+    by_epochs = int(settings.least_epochs * prompt_count / settings.prompts_per_step)
+    return settings.steps or max(by_epochs, int(settings.least_epochs > 0))
 
 
 def learning_rate(settings: Settings, update: int, total_steps: int) -> float:
@@ -61,6 +63,10 @@ class Schedule:
         settings = run.settings
         self._settings, self._clock, self._judge = settings, clock, judge
         self.wanted = wanted_steps(settings, len(run.prompts("train")))
+        # A run that has finished is not made longer just because a new session has time.
+        has_finished = (run.manifest.get("ending") or {}).get("reason") == "finished" and step >= self.wanted
+        sizes_itself = settings.epochs == "auto" and not settings.steps and not has_finished
+        self.most = MOST_EPOCHS * self.wanted if sizes_itself else self.wanted
         self.validation_seconds = 0.0
 
         validation_prompts = len(run.prompts("validation"))
@@ -87,6 +93,15 @@ class Schedule:
         self._seconds.append(metrics["seconds"])
         self._call_dollars = metrics.get("call_dollars", 0)
         self.plan = self._fit(step, self.steps_in_time(statistics.median_low(self._seconds)))
+
+    def describe(self) -> str:
+        """What a run that sizes itself has chosen, and why."""
+        steps, limit = self.plan
+        why = "the most that `epochs: auto` takes" if steps == self.most else f"all that its {limit} allows"
+        return (
+            f"At {statistics.median_low(self._seconds):.1f} s and ${self.dollars(1) - self.dollars(0):.3f} a step, "
+            f"this run will take about {steps:,} steps, or {steps / self.wanted:.1f} passes over its prompts: {why}."
+        )
 
     def seconds(self, steps: int, step_seconds: float) -> float:
         """How long this many steps of this length take, with their validations. Every forecast comes from here."""
@@ -127,6 +142,6 @@ class Schedule:
     def _fit(self, step: int, in_time: float) -> Plan:
         in_budget = self._steps_in_budget()
         more = max(min(in_time, in_budget), 0)
-        if step + more >= self.wanted:
-            return Plan(self.wanted, "steps or epochs")
+        if step + more >= self.most:
+            return Plan(self.most, "steps or epochs")
         return Plan(step + int(more), "spending cap" if in_budget < in_time else "time")

@@ -9,6 +9,7 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from support.errors import Interrupted, StopRun
+from support.model.devices import describe_hardware
 from support.model.files import fingerprint
 from support.reward.scoring import Scorer
 from support.run import checkpoints
@@ -25,6 +26,8 @@ from support.training.validation import Validation, describe
 
 MAX_NON_FINITE = 5
 NON_FINITE_WINDOW = 20
+PACE_STEPS = 5
+"""After these, a run that sizes itself says what it has chosen."""
 RESERVE_AFTER_VALIDATION = 0.8
 """The share of `reserve_minutes` that the last validation leaves for evaluation."""
 
@@ -84,6 +87,8 @@ class Session:
             if trained and ending.reason == "time":
                 sessions_used += 1
             run.note(ending=asdict(ending), schedule=self.schedule.plan._asdict(), sessions_used=sessions_used)
+            if trained:
+                run.note(hardware=describe_hardware(self._policy.network.mesh))
             message = " ".join(filter(None, [ending.message, run.back_up()]))
 
         if ending.reason == "interrupted":
@@ -141,6 +146,8 @@ class Session:
         def after_step(metrics: Metrics) -> None:
             self._track(metrics)
             self._warn(metrics)
+            if metrics["step"] == self._first_step + PACE_STEPS and self.schedule.most > self.schedule.wanted:
+                self.say(self.schedule.describe())
             on_step(metrics)
             self._check_finite(metrics)
             if self._validation.is_due(metrics["step"]):

@@ -1,34 +1,34 @@
 """Try a run before it is paid for: a dry run of a few steps, or one sample batch. `Schedule` makes the forecast."""
 
+import contextlib
 import math
-import resource
 import statistics
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 import jax
 import numpy as np
 
-from support.errors import StopRun
-from support.judge.client import Judge
-from support.model.loading import Policy, fresh_adapters, load_policy
+from support.judge.client import Judge, VerdictCache, make_judge
+from support.model.loading import fresh_adapters, load_policy
 from support.records import Prompt, Rollout
 from support.reward.setup import check_scorer, make_scorer
 from support.run.clock import Clock
 from support.run.folder import RunFolder
-from support.settings import Settings
+from support.run.series import SERIES, run_series
+from support.settings import Settings, load_settings
 from support.training.batches import Metrics, warnings_from
-from support.training.loop import Trainer, roll_out, scored_only
-from support.training.memory import GIB, memory_budget
-from support.training.prompts import ensure_prompts
+from support.training.loop import roll_out, scored_only
+from support.training.prompts import write_split
 from support.training.schedule import Schedule
 
 STEPS = 6
 USUAL_HOURS = 9
 # All else is the run's own, so that whatever would stop the run stops the dry run.
-_DRY_RUN = {"steps": STEPS, "eval_every": 0, "time_limit_hours": 0, "warm_start_steps": 0, "write_criteria": False}
+_DRY_RUN = {"steps": STEPS, "eval_every": 0, "time_limit_hours": 0, "write_criteria": False}
 _NOTHING_OUTSIDE = {"continue_from": "", "backup_dir": "", "wandb_project": ""}
 
 STEP_OVER_SAMPLING = (1.2, 3.0)
@@ -37,22 +37,20 @@ _LABELS = {"correct": "right", "unsure": "unsure", "truncated": "cut off", "no_s
 
 
 def try_out(settings: Settings, say: Callable[[str], None]) -> dict[str, str]:
-    """The rows of the table that `show-your-work trial` prints. Nothing of the run's own folder is read or written."""
+    """Run the whole series with a few steps, in a throwaway folder. Returns the table that `trial` prints."""
     clock = Clock()
-    if settings.accelerator != "cpu":
-        memory_budget(settings).check()
-    policy = load_policy(settings)
-    with tempfile.TemporaryDirectory() as folder:
-        run = RunFolder.open(settings.model_copy(update=_DRY_RUN | _NOTHING_OUTSIDE | {"run_dir": folder}))
-        prompts, _ = ensure_prompts(run)
-        scorer = make_scorer(run.settings, run.judge_cache, run.reward_versions, clock, prompts)
-        say(f"Compiling, and then taking {STEPS} steps.")
-        trainer = Trainer(run, policy, scorer, clock)
-        ending = trainer.train(lambda row: say(f"Step {row['step']} took {row['seconds']:.1f} s."), say)
-        if ending.reason == "fault" or not ending.steps:
-            raise StopRun(ending.message)
-        whole = settings.model_copy(update={"time_limit_hours": settings.time_limit_hours or USUAL_HOURS})
-        return _measured(policy, run.metrics()) | _forecast(RunFolder(run.path, whole), scorer.judge, clock)
+    own = {name: getattr(settings, name) for name in settings.differences(load_settings(settings.profile))}
+    short = _DRY_RUN | {"warm_start_steps": min(settings.warm_start_steps, 1)}
+    say(f"Running every notebook, with {STEPS} steps and one batch of held-out prompts.")
+    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(sys.stderr):
+        dry = own | short | _NOTHING_OUTSIDE | {"run_dir": folder}
+        run_series(settings.profile, dry, SERIES[:-1])
+        run = RunFolder.read(Path(folder))
+        whole = run.settings.model_copy(update={name: getattr(settings, name) for name in short})
+        table = measured(run) | forecast(RunFolder(run.path, whole), clock)
+        write_split(run, "heldout", run.prompts("heldout")[: settings.eval_batch])
+        run_series(settings.profile, dry, SERIES[-1:])
+        return table | {"This dry run spent": f"${VerdictCache(run.judge_cache).spent:.2f}"}
 
 
 def try_a_batch(run: RunFolder, prompts: list[Prompt]) -> list[str]:
@@ -127,27 +125,26 @@ def _typical(rows: Sequence[Metrics], name: str) -> float:
     return statistics.median(row[name] for row in rows[1:-1] or rows)
 
 
-def _measured(policy: Policy, rows: Sequence[Metrics]) -> dict[str, str]:
-    devices = list(policy.network.mesh.devices.flat)
-    if peaks := [stats["peak_bytes_in_use"] for device in devices if (stats := device.memory_stats())]:
-        memory = f"{max(peaks) / GIB:.1f} GiB a device, of {devices[0].memory_stats()['bytes_limit'] / GIB:.1f}"
-    else:  # A CPU keeps no count of its own.
-        most = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-        memory = f"{most / GIB:.1f} GiB for the whole process"
+def measured(run: RunFolder) -> dict[str, str]:
+    """The devices, time and memory of the run's steps."""
+    rows, hardware = run.metrics(), run.manifest["hardware"]
     seconds, sampling, waiting, update = (_typical(rows, f"{n}seconds") for n in ("", "sample_", "wait_", "update_"))
     # The first update's, since a later batch may also be off-policy.
     gap = next((f"{row['logprob_gap']:.4f} nats a token" for row in rows if "logprob_gap" in row), None)
     return {
-        "Devices": f"{len(devices)} x {devices[0].device_kind}",
+        "Devices": hardware["devices"],
         "Seconds a step": f"{seconds:.1f} (sampling {sampling:.1f}, waiting {waiting:.1f}, update {update:.1f})",
-        "Peak memory": memory,
+        "Peak memory": hardware["peak_memory"],
         "Sampler's gap": gap or "not measured: no group gave any signal",
     }
 
 
-def _forecast(run: RunFolder, judge: Judge | None, clock: Clock) -> dict[str, str]:
+def forecast(run: RunFolder, clock: Clock) -> dict[str, str]:
     """The time and cost of the run that these settings describe, from the steps in its logs."""
-    settings, rows = run.settings, run.metrics()
+    settings = run.settings.model_copy(update={"time_limit_hours": run.settings.time_limit_hours or USUAL_HOURS})
+    run, rows = RunFolder(run.path, settings), run.metrics()
+    is_paid = settings.judge in ("gemini", "openai") and not settings.reward_url
+    judge = make_judge(settings, run.judge_cache) if is_paid else None
     step_seconds = _typical(rows, "seconds")
     sample_seconds = _typical(rows, "sample_seconds")
     clock.keep_back(settings, 1.0)
@@ -158,12 +155,12 @@ def _forecast(run: RunFolder, judge: Judge | None, clock: Clock) -> dict[str, st
     if judge:
         cost = (
             f"${schedule.dollars(1) - schedule.dollars(0):.4f} a step, ${schedule.dollars(steps):.2f} for the run "
-            f"(the cap is ${settings.spending_cap:g}); this trial spent ${judge.cache.spent:.2f}"
+            f"(the cap is ${settings.spending_cap:g})"
         )
     else:
-        cost = "not known: the service at reward_url pays" if settings.reward_url else "nothing: there is no judge"
-    planned = f"{steps:,} of its {schedule.wanted:,} steps"
-    if steps < schedule.wanted:
+        cost = "not known: the service at reward_url pays" if settings.reward_url else "nothing"
+    planned = f"{steps:,} of its {schedule.most:,} steps"
+    if steps < schedule.most:
         planned += f", stopped by its {limit}"
     hours = settings.time_limit_hours * settings.sessions
     evaluation_minutes = math.ceil(2 * _answering_seconds(run, "heldout", sample_seconds) / 60)

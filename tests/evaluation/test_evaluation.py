@@ -9,17 +9,18 @@ from hypothesis import strategies as st
 from support.data.generated import make_problem
 from support.data.mix import Mix
 from support.errors import UserError
-from support.evaluation import heldout
+from support.evaluation import heldout, wording
 from support.evaluation.grading import LabelledSteps, calibrate_steps, grade
 from support.evaluation.heldout import Item, follows_solution
-from support.evaluation.statistics import paired
+from support.evaluation.statistics import length_controlled, paired
 from support.records import Completion, Prompt
 from support.reward.examples import BAKERY, PENS, tagged
 from support.reward.scoring import LocalScorer
 from support.run.clock import Clock
 from support.run.folder import RunFolder
 from support.training.prompts import save_mix
-from tests.helpers import shipped_rules, smoke
+from tests.helpers import SimulatedClock, shipped_rules, smoke
+from tests.judge.judges import DOWN
 from tests.stand_ins import gemini_reply
 
 
@@ -89,6 +90,77 @@ def test_the_win_rate_is_judged_in_both_orders_and_failures_are_counted(tmp_path
         ["bad", "good"],
         ["good", "bad"],
     ]
+
+
+def essays(count):
+    """The trained model is the longer four times in five, and the better seven times in ten, at any length."""
+    rng = random.Random(0)
+    for index in range(count):
+        lengths = sorted(rng.sample(range(20, 200), 2), reverse=index % 5 == 0)
+        words = ("good", "poor") if index // 5 % 10 < 3 else ("poor", "good")
+        yield item(
+            BAKERY, *(tagged("Plan.", f"{word} {'x' * size}") for word, size in zip(words, lengths, strict=True))
+        )
+
+
+@pytest.mark.parametrize(
+    ("mark", "raw", "fair", "verdict"),
+    [
+        (lambda each: 1 + len(each["answer"]) / 60, 0.8, 0.5, "The judge tells the models apart, but length may be"),
+        (lambda each: 5 if "good" in each["answer"] else 2, 0.7, 0.7, "Training helped"),
+    ],
+    ids=["it likes length", "it likes quality"],
+)
+def test_the_length_controlled_win_rate_tells_longer_from_better(tmp_path, server, mark, raw, fair, verdict):
+    server.mark = mark
+    _, evaluation = evaluated(tmp_path, list(essays(100)), eval_judge="gemini", judge_requests_per_minute=1e9)
+    assert evaluation["metrics"]["win_rate"]["trained"] == pytest.approx(raw)
+    assert evaluation["metrics"]["length_controlled_win_rate"]["trained"] == pytest.approx(fair, abs=0.05)
+    assert wording.conclusion(evaluation).startswith(verdict)
+
+
+@pytest.mark.parametrize(("quality", "taste"), [(0, 0), (0, 3), (1, 0), (1, 3)])
+def test_its_interval_covers_the_share_at_equal_length(quality, taste):
+    rng, truth, covered = np.random.default_rng(0), np.tanh(quality / 2), []
+    for _ in range(60):
+        longer = rng.normal(0.4, 0.5, 200)
+        wins = rng.logistic(size=200) < quality + taste * longer
+        found = length_controlled(wins.astype(float), [500] * 200, 500 * np.exp(longer))
+        covered.append(found.low <= truth <= found.high)
+    assert np.mean(covered) >= 0.88
+
+
+def test_a_model_that_is_always_longer_and_always_wins_is_not_shown_to_be_better():
+    found = length_controlled([1] * 200, [100] * 200, range(200, 400))
+    assert found.low < -0.8 < 0.8 < found.high
+
+
+@pytest.mark.parametrize(("model", "is_said"), [("", True), ("gemini-3.5-flash-lite", True), ("gemini-helium", False)])
+def test_it_says_when_the_judge_that_trained_also_grades(tmp_path, server, model, is_said):
+    _, evaluation = evaluated(tmp_path, [item(BAKERY, "a", "b")], judge="gemini", eval_judge_model=model)
+    assert ("also trained the model" in wording.headline(evaluation)) == is_said
+
+
+def test_with_the_judge_down_it_ends_in_minutes_and_says_what_is_unscored(tmp_path, server):
+    server.fault, clock = lambda: DOWN, SimulatedClock()
+    unsure = item(Prompt(prompt="Which river?", answer="the river Nile"), "Egypt's long river", "Egypt's long river")
+    items = [item(PENS, "9", "18"), *[unsure] * 3, *[item(BAKERY, "a", "b")] * 2]
+    run = RunFolder.open(smoke(run_dir=tmp_path, judge="gemini"))
+    (run.checkpoints / "0").mkdir(parents=True)
+    evaluation = heldout.summarise(run, 0, grade(run, items, clock), len(items))
+    assert clock.now() < 300
+    assert evaluation["metrics"]["correct"]["trained"] == 1 / 4
+    assert evaluation["unscored"] == {
+        "an unsure answer was not settled: Gemini answered 503": 3,
+        "Gemini answered 503": 2,
+    }
+
+
+def test_a_right_answer_whose_work_turned_false_is_lost(tmp_path):
+    sound, false = tagged("(7 + 2) * 2 = 18", "18"), tagged("7 + 2 = 18", "18")
+    items = [item(PENS, sound, false), item(PENS, false, sound), item(PENS, sound, sound)]
+    graded = grade(RunFolder.open(smoke(run_dir=tmp_path)), items, Clock())
+    assert list(map(heldout.change_in, graded)) == [-0.5, 0.5, 0]
 
 
 def test_step_labels_are_compared_up_to_the_first_error():

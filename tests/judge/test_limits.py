@@ -1,6 +1,7 @@
 """Judges that run out of room: for what they read, or for what they write."""
 
 import dataclasses
+import json
 import random
 import shutil
 import string
@@ -24,11 +25,33 @@ LOOP = Completion(text=examples.tagged(("It bakes poison at night, " * 20 + "and
 
 
 @both_sdks
-def test_a_cut_off_is_paid_for_once(server, sdk):
+def test_a_cut_off_is_not_paid_for_when_its_group_is_scored_again(server, sdk):
     server.refuse, scorer = on_poison(CUT_OFF[sdk]), scorer_for(server, sdk)
     for _ in range(2):
         assert unreadable(scorer.score([POISONED])[0]) == [False, False, False, True]
-    assert [len(each["task"]["candidates"]) for each in server.requests if "poison" in str(each["task"])] == [4, 1]
+    sizes = [len(each["task"]["candidates"]) for each in server.requests if "poison" in str(each["task"])]
+    assert sizes == {"gemini": [4, 4, 1, 1], "openai": [4, 1]}[sdk]
+
+
+def test_a_verdict_that_gemini_cuts_off_is_asked_for_with_more_room_and_cached(server):
+    server.script.append(CUT_OFF["gemini"])
+    scorer = scorer_for(server, "gemini")
+    for _ in range(2):
+        assert not any(unreadable(scorer.score([GROUP])[0]))
+    assert [each["body"]["generationConfig"]["maxOutputTokens"] for each in server.requests] == [2048, 8192]
+
+
+@pytest.mark.parametrize(("read", "sizes"), [(4096, [2, 1, 1]), (4095, [2, 1, 1]), (2050, [2, 1, 1]), (3000, [2])])
+def test_a_group_that_the_server_read_only_part_of_is_rated_one_at_a_time(server, read, sizes):
+    def counted(verdict):
+        status, body = openai_reply(json.dumps(verdict))
+        return status, body | {"usage": {"prompt_tokens": read, "completion_tokens": 9}}
+
+    server.script.append(counted)
+    essays = [examples.tagged("Plan.", " ".join(map(str, range(start, start + 1000)))) for start in (1000, 2000)]
+    assert not any(unreadable(scorer_for(server, "openai").score([Group.of(GROUP, essays)])[0]))
+    rated = [each["task"]["candidates"] for each in server.requests]
+    assert [len(candidates) for candidates in rated if candidates[0]["steps"]] == sizes
 
 
 @both_sdks
@@ -43,7 +66,8 @@ def test_a_judge_cut_off_on_most_groups_soon_stops_the_run_and_the_trial_shows_i
         results.extend(scorer.score([group])[0] for group in numbered(100, sound))
     assert len(results) == 7
     assert not any(result.outage or any(unreadable(result)) for result in results)
-    assert len(server.requests) == 8 * (1 + 1 + 3)
+    cut_off = sum(bool(server.refuse(each["task"])) for each in server.requests)
+    assert len(server.requests) - cut_off // 2 * (sdk == "gemini") == 8 * (1 + 1 + 3)  # Gemini is given more room.
     with pytest.raises(StopRun, match=HINT[sdk]):
         check_scorer(scorer, [])
 

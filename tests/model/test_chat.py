@@ -120,3 +120,12 @@ def test_a_run_logs_the_tags_that_it_asked_for(tmp_path):
     trainer = trainer_for(load_policy(smoke(**settings)), tmp_path, steps=1, **settings)
     trainer.train()
     assert {each.tags for group in trainer.run.rollouts() for each in group.completions} == {THINK}
+
+
+@pytest.mark.parametrize(("declared", "added"), [(70, {70}), ([70, 71], {70, 71}), (None, set())])
+def test_a_reply_also_ends_at_the_stop_tokens_that_the_model_declares(tmp_path, declared, added):
+    folder = shutil.copytree(model_folder("tiny-gemma2"), tmp_path / "model")
+    usual = Chat(folder).stop_tokens
+    (folder / "generation_config.json").write_text(json.dumps({"eos_token_id": declared}))
+    stop_tokens = Chat(folder).stop_tokens
+    assert (stop_tokens[0], set(stop_tokens)) == (usual[0], {*usual, *added})

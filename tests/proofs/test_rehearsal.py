@@ -12,7 +12,14 @@ import safetensors.numpy
 
 from support.run.folder import RunFolder
 from tests.helpers import ROOT
-from tests.imitation_hosts import COLAB_MODULES, COLAB_PINS, COLAB_SETTINGS, KAGGLE_MODULES, ipython_settings
+from tests.imitation_hosts import (
+    COLAB_MODULES,
+    COLAB_PINS,
+    COLAB_SETTINGS,
+    DISAGREEING,
+    KAGGLE_MODULES,
+    ipython_settings,
+)
 from tests.stand_ins import KEY
 
 pytestmark = pytest.mark.slow
@@ -20,7 +27,7 @@ UV = os.environ.get("UV", "uv")
 SMALL_KAGGLE = {
     **{"model": "tiny-gemma2", "accelerator": "cpu", "lora_rank": 4, "logit_chunk": 16},
     **{"prompt_count": 8, "heldout_count": 4, "validation_count": 2, "max_prompt_tokens": 256, "max_new_tokens": 16},
-    **{"prompts_per_step": 2, "eval_batch": 2, "checkpoint_every": 2},
+    **{"prompts_per_step": 2, "eval_batch": 2, "checkpoint_every": 8},
     # Random text is mostly cut off, which the real numbers give one flat score and so no gradient.
     "reward_profile": "smoke",
 }
@@ -95,6 +102,7 @@ def launch(python, working, env, server, **parameters):
     """Run the launcher, and return its finished run."""
     working.mkdir()
     must(*papermill(python, ROOT / "notebooks/00_launch.ipynb", **parameters), cwd=working, env=env)
+    assert "A teaching cell of 05_grpo_training.ipynb failed" in (working / "out.ipynb").read_text()
     run = RunFolder.read(working / "outputs/run")
     assert run.manifest["ending"]["reason"] == "finished"
     assert (run.path / "export/adapter.zip").exists()
@@ -125,12 +133,13 @@ def test_kaggle_with_its_own_profile_made_small(tmp_path, server):
     must(UV, "build", "--wheel", "--out-dir", tmp_path, "--python", sys.executable, ROOT)
     source = str(next(tmp_path.glob("*.whl")))
     env = host_variables(tmp_path, KAGGLE_KERNEL_RUN_TYPE="Batch", TPU_LIBRARY_PATH=str(tmp_path / "absent.so"))
+    env |= ipython_settings(tmp_path / "ipython", DISAGREEING)
     settings = SMALL_KAGGLE | {"sources_dir": write_sources(tmp_path / "sources")}
     run = launch(python, tmp_path / "working", env, server, source=source, profile="kaggle", settings=settings)
 
     assert (run.settings.dtype, run.settings.policy_mesh_shape, run.settings.overlaps) == ("bfloat16", (2, 4), True)
     assert {"maths", "science", "ideation"} <= {prompt.domain for prompt in run.prompts("train")}
-    assert [(row["dropped"], row["judge_model_version"]) for row in run.metrics()] == [(0, "stand-in-1")] * 4
+    assert [(row["dropped"], row["judge_model_version"]) for row in run.metrics()] == [(0, "stand-in-1")] * 16
     adapter = safetensors.numpy.load_file(run.path / "export/adapter/adapter_model.safetensors")
     assert all(tensor.any() for tensor in adapter.values())
     # JAX would have warned that the file is missing.
@@ -140,7 +149,8 @@ def test_kaggle_with_its_own_profile_made_small(tmp_path, server):
 
 def test_colab_with_its_own_kernel(tmp_path, server):
     python, source = make_host(tmp_path / "host", "3.13", COLAB_MODULES, COLAB_PINS), f"git+file://{ROOT}"
-    env = host_variables(tmp_path, COLAB_RELEASE_TAG="1", **ipython_settings(tmp_path / "ipython", COLAB_SETTINGS))
+    env = host_variables(tmp_path, COLAB_RELEASE_TAG="1")
+    env |= ipython_settings(tmp_path / "ipython", COLAB_SETTINGS | DISAGREEING)
     launch(python, tmp_path / "working", env, server, source=source, profile="smoke", settings={"judge": "gemini"})
     run_a_notebook_alone(python, tmp_path / "alone", env, server, source)
     assert set(COLAB_PINS) <= set(must(UV, "pip", "freeze", "--python", python).split())

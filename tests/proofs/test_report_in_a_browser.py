@@ -1,5 +1,6 @@
 """A judged run of full size, and its report as a reader meets it in Chromium."""
 
+import math
 import os
 import shutil
 from collections import Counter
@@ -120,6 +121,8 @@ def test_held_out_prompts_are_marked_and_filtered(reader, judged):
     votes = reader.on_every_page("#held-out", "summary .note")
     assert len(votes) == sum(item.votes is not None for item in wanted) > 0
     assert all(vote.startswith("judge's votes: trained 0, base 2") for vote in votes)
+    assert f"{len(votes)} lost" in reader.texts(".tally a")
+    assert reader.texts("[name=outcome] :checked") == [f"Lost ({len(votes)})"]
 
 
 def test_every_dropped_group_is_there_with_its_reason(reader):
@@ -131,7 +134,9 @@ def test_every_dropped_group_is_there_with_its_reason(reader):
     assert reader.on_every_page("#rollouts", "summary .line") == wanted
 
 
-def test_each_audit_example_is_a_link_to_its_completion(reader, judged):
+@pytest.mark.parametrize("width", [PHONE, DESKTOP])
+def test_each_audit_example_is_a_link_to_its_completion(reader, judged, width):
+    reader.open(width)
     examples = {(each.group.prompt, each.text): each for finding in audit(judged[0]) for each in finding.examples}
     reached = []
     for link in reader.all(".finding a"):
@@ -142,7 +147,8 @@ def test_each_audit_example_is_a_link_to_its_completion(reader, judged):
         example = examples[reached[-1]]
         assert link.text == f"Step {example.group.step}, completion {example.index + 1}"
         assert reader.texts(".scores .reward") == [f"{s.reward:.2f}".replace("-", "−") for s in example.group.scores]
-        assert 0 <= reader.js("return document.querySelector('.card[open]').getBoundingClientRect().top") < 450
+        box = reader.js("return document.querySelector('.answer.cited').getBoundingClientRect()")
+        assert 0 <= box["top"] < box["bottom"] <= 901
     assert set(reached) == set(examples)
     assert len(examples) >= 6
 
@@ -162,6 +168,9 @@ def test_a_score_explains_itself(reader):
     assert first - second == pytest.approx(0.3)
     assert "−0.30 Penalty: 0.3 if 'Obviously' in text else 0" in penalised
     assert "Penalty" not in plain
+    products, total = reader.texts(".scores .sum")[0].replace("−", "-").split(":")[1].split("=")
+    terms = [math.prod(map(float, product.split("×"))) for product in products.split("+")]
+    assert sum(terms) == pytest.approx(float(total), abs=0.02) and float(total) == first
     assert reader.texts("#rollouts mark") == ["7 + 2 = 10."]
 
 

@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import subprocess
 import sys
 
 import jax
@@ -9,8 +10,7 @@ import pytest
 from jax.experimental.compilation_cache import compilation_cache
 
 from support.errors import UserError
-from support.model import devices
-from support.run import device_check
+from support.model import device_check, devices
 from support.settings import load_settings
 from tests.helpers import command, smoke
 
@@ -19,7 +19,7 @@ from tests.helpers import command, smoke
 def checks(monkeypatch):
     made = []
     monkeypatch.setattr(os, "environ", {name: value for name, value in os.environ.items() if "SERIES" not in name})
-    monkeypatch.setattr(device_check, "check_devices", made.append)
+    monkeypatch.setattr(device_check, "wait_for_devices", made.append)
     return made
 
 
@@ -53,6 +53,24 @@ def test_each_fault_has_its_own_remedy(monkeypatch, accelerator, found, remedy):
     monkeypatch.setattr(devices, "_start_backend", start)
     with pytest.raises(UserError, match=remedy):
         devices.claim_devices(accelerator, 8)
+
+
+def test_a_busy_tpu_is_waited_for_from_new_processes_before_this_one_claims_it(monkeypatch):
+    events, answers = [], ["The TPU is already in use."] * 30 + [""]
+
+    def child(*_, **__):
+        events.append("child")
+        return subprocess.CompletedProcess([], len(said := answers.pop(0)), said, "")
+
+    monkeypatch.setattr(subprocess, "run", child)
+    monkeypatch.setattr(device_check.wait_for_devices.retry, "sleep", lambda _: None)
+    monkeypatch.setattr(jax._src.xla_bridge, "backends_are_initialized", lambda: False)
+    monkeypatch.setattr(devices, "claim_devices", lambda *_: events.append("claim"))
+    devices._claim_for_run(load_settings("kaggle"))
+    assert events == ["child"] * 31 + ["claim"]
+    answers.append("No jellyfish device found.")
+    with pytest.raises(UserError, match="jellyfish"):
+        devices._claim_for_run(load_settings("kaggle"))
 
 
 @pytest.mark.parametrize(

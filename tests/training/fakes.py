@@ -12,7 +12,7 @@ import pytest
 
 from support.records import Sample
 from support.run.checkpoints import State
-from support.training import loop, preflight, validation
+from support.training import loop, preflight, validation, warm_start
 from support.training.learner import Learner
 
 LETTERS = "abcdefghijklmnopqrstuvwxyz "
@@ -61,7 +61,7 @@ def quick_start():
         return shared
 
     with pytest.MonkeyPatch.context() as patch:
-        for module in (loop, preflight):
+        for module in (loop, warm_start):
             patch.setattr(module, "Learner", learner)
         patch.setattr(preflight, "paying_degradations", lambda *_: [])
         yield patch

@@ -53,6 +53,27 @@ def test_a_second_session_goes_on_where_the_first_ran_out_of_time(policy, tmp_pa
     assert rates(second.run)[7] < rates(second.run)[8] == learning_rate(smoke(), 8, 14)
 
 
+@pytest.mark.parametrize(
+    ("seconds", "steps", "reason", "why"),
+    [(60, 32, "finished", "the most"), (1800, 16, "finished", "its time allows"), (5400, 5, "time", "its time allows")],
+)
+def test_a_run_sizes_itself_to_its_session_and_says_so(policy, tmp_path, seconds, steps, reason, why):
+    options, said = {"steps": 0, "epochs": "auto", "time_limit_hours": 9}, []
+    trainer = timed(policy, tmp_path, lambda _: seconds, **options)
+    ending = trainer.train(warn=said.append)
+    assert (ending.steps, ending.reason) == (steps, reason)
+    assert [line for line in said if line.startswith(f"At {seconds}.0 s") and why in line]
+    again = timed(policy, tmp_path, lambda _: seconds, **options).train()
+    assert again.message.startswith("Nothing new") == (reason == "finished")
+
+
+def test_a_run_sizes_itself_within_the_spending_cap(policy, tmp_path, server):
+    options = {"judge": "gemini", "spending_cap": 0.03, "judge_max_output_tokens": 200}
+    trainer = trainer_for(policy, tmp_path, steps=0, epochs="auto", **options)
+    ending = trainer.train()
+    assert (ending.reason, 8 < ending.steps < 32, trainer.scorer.judge.cache.spent <= 0.03) == ("finished", True, True)
+
+
 def test_sessions_share_one_cosine(policy, tmp_path):
     for steps in (8, 16):
         trainer = timed(policy, tmp_path, lambda _: HOUR, steps=99, time_limit_hours=9, sessions=2)

@@ -70,13 +70,14 @@ function answer(title, {pieces, shades, remarks, omitted, final}) {
 const question = entry => [text([entry.prompt]), entry.key && make("p", "note", "Gold answer: ", bdi(entry.key))];
 
 function scoreTable(scores) {
-  const term = ([reason, amount]) =>
-    make("span", reason.startsWith("Tiers") ? "" : "extra", amount !== null && [make("b", "", signed(amount)), " "], bdi(reason));
-  const rows = scores.map(({reward, tiers, terms}, index) => {
+  const term = ([reason, amount]) => make("span", "extra", amount !== null && [make("b", "", signed(amount)), " "], bdi(reason));
+  const rows = scores.map(({reward, tiers, weights, terms}, index) => {
     const figures = make("tr", "", make("th", "", `${index + 1}`), tiers.map(tier => make("td", "", fixed(tier))), make("td", "reward", fixed(reward)));
-    const why = Object.assign(make("td", "why", terms.map(term)), {colSpan: TIERS.length + 1});
-    // Where the tiers alone make the reward, there is nothing to add.
-    return make("tbody", "", figures, why.querySelector(".extra") && make("tr", "", make("td"), why));
+    // With weights, the first term is the tiers' sum.
+    const products = weights?.map((weight, tier) => `${fixed(weight)}\u00a0×\u00a0${fixed(tiers[tier])}`);
+    const sum = products && make("span", "sum", `Weight × tier: ${products.join(" + ")} = `, make("b", "", fixed(terms[0][1])));
+    const why = Object.assign(make("td", "why", sum, terms.slice(sum ? 1 : 0).map(term)), {colSpan: TIERS.length + 1});
+    return make("tbody", "", figures, why.hasChildNodes() && make("tr", "", make("td"), why));
   });
   return make("table", "scores", make("thead", "", make("tr", "", ["#", ...TIERS, "Reward"].map(name => make("th", "", name)))), rows);
 }
@@ -131,8 +132,13 @@ function listing(id, entries, toCard, matches, describe) {
   }
   function filter() {
     const values = Object.fromEntries(new FormData(form)), words = values.search.toLowerCase();
-    found = entries.filter(entry => matches(entry, values) && (!words || searchable(entry).includes(words)));
+    const matching = wanted => entries.filter(entry => matches(entry, wanted) && (!words || searchable(entry).includes(words)));
+    found = matching(values);
     count.textContent = describe(found.length, values);
+    // Each outcome's count is what choosing it would show.
+    const counted = outcome => whole(matching({...values, outcome}).length);
+    for (const option of form.elements.outcome?.options ?? []) option.text = option.text.replace(/\(.*/, `(${counted(option.value)})`);
+    for (const link of section.querySelectorAll(".tally a")) link.textContent = `${counted(link.dataset.outcome)} ${link.dataset.outcome}`;
     turnTo(0);
   }
   for (const [button, by] of [[previous, -1], [next, 1]]) {
@@ -144,7 +150,7 @@ function listing(id, entries, toCard, matches, describe) {
   filter();
 
   return (values, entry) => {
-    form.reset();
+    if (!values.outcome) form.reset();
     for (const [name, value] of Object.entries(values)) form.elements[name].value = value;
     filter();
     section.scrollIntoView();
@@ -179,7 +185,9 @@ function start({heldout, groups, totals}) {
       const opened = Object.assign(showGroups({}, group), {open: true});
       opened.fill();
       for (const parts of [".answer", ".scores tbody"]) opened.querySelectorAll(parts)[completion - 1]?.classList.add("cited");
+      // On a phone the completions lie one below another, so the card's top may be far from the cited one.
       opened.scrollIntoView();
+      opened.querySelector(".answer.cited")?.scrollIntoView({block: "nearest"});
     } else if (section === "rollouts" && what in totals) showGroups({filter: what});
   }
   addEventListener("hashchange", follow);
