@@ -171,3 +171,13 @@ def test_a_cut_off_loses_only_its_end_to_one_that_stops_early(settings, others):
 def test_a_cut_off_never_ranks_with_a_right_answer():
     cut_off, right = credited([CUT_OFF, RIGHT], scores(STORY, CUT_OFF, RIGHT), OUTCOME)
     assert cut_off.max() < 0 < right.min()
+
+
+@pytest.mark.parametrize(
+    ("reference", "is_checked"),
+    [(f"{LINES[0]}\n{LINES[1]}, and 7 more make 9.", False), ("\n".join([*LINES, "In all, 5 + 3 - 6 + 7 = 9"]), True)],
+    ids=["it hides its last step", "it ends in a recap"],
+)
+def test_full_work_is_not_blamed_for_a_loose_reference(reference, is_checked):
+    (score,) = scores(STORY.model_copy(update={"reference": reference}), RIGHT)
+    assert (score.first_error, score.steps_checked) == (None, is_checked)

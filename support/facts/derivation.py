@@ -66,7 +66,7 @@ class _Question:
 
 @dataclass(frozen=True)
 class Route:
-    departures: set[int]
+    departure: int | None
     """The step that leaves it, if one does."""
     is_complete: bool
 
@@ -112,17 +112,23 @@ def progress(stated: Sequence[Equation], reference: str | None) -> float | None:
     return sum(earned) / len(wanted)
 
 
-def follow_route(stated: Sequence[tuple[int, Equation]], reference: str | None) -> Route | None:
-    """How the work keeps to the reference's calculations, in their order. None if the reference has none."""
-    ahead = [_setup(term) for equation in _reference(reference) for term in _calculations(equation)]
-    if not ahead:
+def follow_route(stated: Sequence[tuple[int, Equation]], reference: str | None, gold: Fraction | None) -> Route | None:
+    """How the work keeps to the reference's calculations, in their order. `gold` is None unless it is a number.
+
+    None if those do not end at it: work that makes the step which the reference hides would be blamed for that.
+    """
+    route = list(_reference(reference))
+    if len(route) > 1 and route[-1].result == route[-2].result and route[-1].result not in route[-1].left.numbers:
+        route.pop()  # A recap, which takes nothing from the step before it.
+    ahead = [_setup(term) for equation in route for term in _calculations(equation)]
+    if not ahead or gold not in (None, route[-1].result):
         return None
     for index, equation in stated:
         made = list(map(_setup, _calculations(equation)))
         if not equation.true or made != ahead[: len(made)]:
-            return Route({index}, is_complete=False)
+            return Route(index, is_complete=False)
         ahead = ahead[len(made) :]
-    return Route(set(), is_complete=not ahead)
+    return Route(None, is_complete=not ahead)
 
 
 def carried_steps(answer: Fraction, stated: Sequence[tuple[int, Equation]]) -> set[int]:

@@ -6,8 +6,10 @@ A step is found wrong by its arithmetic, by the judge, or by a reference that is
 import bisect
 from typing import Any
 
+from support.facts.claims import lone_number
 from support.facts.derivation import follow_route
 from support.facts.equations import stated_equations
+from support.facts.numbers import tidy
 from support.facts.reading import Reading
 from support.judge.request import Rating
 from support.records import Label, Prompt, Step
@@ -32,9 +34,10 @@ def step_verdicts(prompt: Prompt, reading: Reading, rating: Rating | None) -> di
         is_checked = bool(found or (is_done and not wrong))
     if prompt.has_single_route:
         stated = stated_equations(layout.step_texts)
-        if route := follow_route(stated, prompt.reference):
+        gold = lone_number(tidy(prompt.answer or ""))
+        if route := follow_route(stated, prompt.reference, gold.value if gold else None):
             is_checked, is_done = True, is_done and route.is_complete
-            wrong |= route.departures
+            wrong.update([] if route.departure is None else [route.departure])
             step_ends = sorted({index for index, _ in stated})  # Words belong to the calculation that they lead to.
 
     errors = [bisect.bisect_left(step_ends, sentence) for sentence in wrong]
