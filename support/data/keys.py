@@ -28,9 +28,9 @@ DIVIDED = "The cell is divided into several answers, and any one is right"
 _INSIDE = ("value", "text", "answer", "ground_truth", "target", "number", "spans")
 _NUMBER = r"-?\d[\d,]*(?:\.\d+)?(?:/\d+)?"
 _FINAL_LINE = re.compile(r"(?<!#)####(?!#)[ \t]*([^\n#]+)(?:\nThe answer is:? [^\n]*)?\Z")
-_ANSWER_BLOCK = re.compile(r"(.*)<answer>(.*?)</answer>", re.I | re.S)
+_ANSWER_BLOCK = re.compile(r"(.*)<answer>(.*?)</answer>(?!\s*</\w\w)", re.I | re.S)
 _ONE_BLOCK = re.compile(r"<([\w-]+)>(.*)</\1>", re.I | re.S)
-_NUMBERED_PARTS = re.compile(r"(?<!\S)\(?(?:a\).*\s\(?b|i\).*\s\(?ii|1\).*\s\(?2)\)", re.S)
+_PART = re.compile(r"(?<!\S)\(?(?:[a-h]|i{1,3}|iv|[1-9])\)")
 _ANSWER_IS = re.compile(
     r"(?:\A|(?<=[.!?\n]))[ *]*(?:(?:so|thus|therefore),? )?(?:the )?(?:final )?answer(?: is:?|:)(?:\*\*)? (?=\S)", re.I
 )
@@ -129,6 +129,8 @@ def typed_gold(value: Any, column: str) -> Gold:
 
 def marked_result(solution: str, question: str) -> Gold | None:
     r"""The result that a solution marks with answer tags, `####`, `\boxed` or a closing "The answer is", or None."""
+    if in_parts := _result_in_parts(solution, question):
+        return in_parts
     if blocks := untagged(solution):
         reasoning, answer = blocks
         gold = marked_result(answer, question) or Gold(answer)
@@ -247,7 +249,7 @@ def _from_list(items: list[Any], column: str, question: str, any_is_right: bool)
     differ = len({text.replace(",", "") for text in texts}) > 1
     are_from_question = all(re.search(rf"(?<!\w){re.escape(text)}(?!\w)", question) for text in texts)
     are_results = all(boxed(str(item)) for item in items) or all("=" in text for text in texts)
-    has_parts = column.endswith("spans") or _NUMBERED_PARTS.search(question)
+    has_parts = column.endswith("spans") or len(set(_PART.findall(question))) > 1
     may_be_parts = (are_numbers and differ) or are_from_question or are_results or has_parts
     # A list inside a list is an answer in several parts, so it is never taken for aliases.
     is_nested = any(isinstance(item, list) for item in items)
@@ -259,8 +261,23 @@ def _from_list(items: list[Any], column: str, question: str, any_is_right: bool)
     return Gold(texts[0], tuple(texts[1:]), remark="Several answers are listed, and any one is right")
 
 
+def _result_in_parts(solution: str, question: str) -> Gold | None:
+    """If the solution takes up the question's (a), (b) and so on in turn, and marks a result for each: them all."""
+    labels = _PART.findall(question)
+    if len(labels) < 2 or [each.strip("(") for each in _PART.findall(solution)] != [each.strip("(") for each in labels]:
+        return None
+    results = []
+    for part in _PART.split(solution)[1:]:
+        marked = [box.content.strip() for box in boxed(part)] or list(untagged(part) or ())[1:]
+        if not marked:
+            return None
+        results.append(marked[0])  # A later box may sum up all the parts.
+    labelled = ", ".join(f"{label} {result}" for label, result in zip(labels, results, strict=True))
+    return Gold(", ".join(results), (labelled,), solution, "The question has parts, and each one's result is needed")
+
+
 def _boxed_result(solution: str, question: str) -> Gold | None:
-    """What the last box holds, with those that "and", "or" or a comma join to it. A question in parts needs all."""
+    """What the last box holds, with those that "and", "or" or a comma join to it."""
     boxes = [box for box in boxed(solution) if box.content.strip()]
     if not boxes:
         return None
@@ -269,9 +286,6 @@ def _boxed_result(solution: str, question: str) -> Gold | None:
     parts, joints = [last.content.strip()], set()
     if {box.content.strip() for box in boxes} == set(parts):
         return Gold(parts[0], working=working)
-    if _NUMBERED_PARTS.search(question):
-        every = ", ".join(box.content.strip() for box in boxes)
-        return Gold(every, working=working, remark="The question has parts, so all of the solution's boxes are needed")
     for later, earlier in itertools.pairwise(reversed(boxes)):
         if not (gap := _BETWEEN_PARTS.fullmatch(solution[earlier.end : later.start])):
             break

@@ -37,10 +37,11 @@ from support.data.keys import (
 from support.data.rows import WORDS_OF_WORKING, Draft, Unusable, read_row
 from support.data.tables import Row, read_table
 from support.errors import UserError, explain, nearest
-from support.records import Prompt
+from support.records import SINGLE_ROUTE, Prompt
 
 MOST_LEFT_OUT = 1 / 3
 """If more of a file's rows are unusable, it is likelier that a column is misread."""
+_IF_NONE = "if any answer may be right, say --column answer="
 _BARE_ANSWER = re.compile(r"[-$]?\d[\d,./]*%?|\(?[A-J]\)?|(?i:yes|no|true|false)\.?")
 _LATEX_OR_LIST = re.compile(r"\\|\d, ?-?\d+, ?-?\d|\d, -?\d")
 _PLACEHOLDER_ANSWER = re.compile(r"proof|not[ _]?found|tbd|todo", re.I)
@@ -140,6 +141,7 @@ class Reader:
             with self._blaming(draft.where):
                 prompts.append((draft.where, draft.prompt()))
         unused = [column for draft in drafts for column in draft.unused if column in draft.others["extra"]]
+        unused = [column for column in unused if column.lower() != SINGLE_ROUTE]
         return OwnPrompts(prompts, list(dict.fromkeys(unused)), self._notes(drafts))
 
     @contextmanager
@@ -161,7 +163,10 @@ class Reader:
         """Note an unusable row. One too many refuses the file, at the first of them."""
         self._left_out[where] = cause
         if len(self._left_out) > self._may_leave_out:
-            raise self._refusal(*next(iter(self._left_out.items()))) from None
+            first, cause = next(iter(self._left_out.items()))
+            if self._may_leave_out:
+                cause += ". Over a third of the rows are unusable, which is too many to leave out"
+            raise self._refusal(first, cause) from None
 
     def _refusal(self, where: str, cause: str) -> UserError:
         return UserError(f"{self._name}, {where}: {cause}.")
@@ -294,7 +299,7 @@ def _take_results_from_references(drafts: list[Draft]) -> None:
     for draft, gold in results:
         if gold and len(gold.text) <= MAX_GOLD_CHARS:
             draft.gold, draft.gold_column = gold, draft.reference_column
-            draft.remarks.append(f"The gold answer is the result marked in {draft.reference_column!r}")
+            draft.remarks.append(f"The gold answer is the result marked in {draft.reference_column!r}; {_IF_NONE}")
 
 
 def _relabel(drafts: list[Draft]) -> None:

@@ -311,9 +311,32 @@ def test_a_list_of_results_is_not_taken_for_aliases(read, question, answer):
     assert [is_correct(text, prompt) for text in (*parts, ", ".join(parts))] == [False, False, True]
 
 
-def test_a_question_in_parts_needs_every_box(read):
-    row = {"problem": "Find (a) half and (b) twice 4.", "solution": r"(a) It is \boxed{2}. (b) It is \boxed{8}."}
-    assert keys(read(row)) == ["2, 8"]
+@pytest.mark.parametrize(
+    ("solution", "key"),
+    [
+        (r"(a) It is \boxed{2}. (b) It is \boxed{8}.", "2, 8"),
+        (r"a) \boxed{2}. b) \boxed{8}. Thus \boxed{2, 8}.", "2, 8"),
+        (r"(a) \boxed{4}. Then (b) is \boxed{4}.", "4, 4"),
+        ("(a) <answer>2</answer> (b) <answer>8</answer>", "2, 8"),
+    ],
+)
+def test_a_question_in_parts_needs_every_result(read, solution, key):
+    ((_, prompt),) = read({"problem": "Find (a) one and (b) the other.", "solution": solution}).rows
+    first, second = key.split(", ")
+    replies = [key, f"(a) {first}, (b) {second}", second]
+    assert (prompt.answer, [is_correct(reply, prompt) for reply in replies]) == (key, [True, True, False])
+
+
+@pytest.mark.parametrize(
+    ("problem", "solution", "key"),
+    [
+        ("Given (1) x + y = 5 and (2) x - y = 1, find xy.", r"So x = \boxed{3}. The product is \boxed{6}.", "6"),
+        ("Which is prime? (a) 4 (b) 5", r"It is \boxed{5}, so the option is \boxed{b}.", "b"),
+        ("Write it in XML.", "<quiz><answer>A</answer></quiz>", "<quiz><answer>A</answer></quiz>"),
+    ],
+)
+def test_conditions_options_and_markup_are_not_taken_for_marks(read, problem, solution, key):
+    assert keys(read({"problem": problem, "solution": solution})) == [key]
 
 
 FILES = {

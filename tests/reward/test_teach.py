@@ -61,10 +61,23 @@ def test_the_spending_cap_holds(teach, server):
     assert (isinstance(done.exception, StopRun), "spending cap" in done.stderr, server.requests) == (True, True, [])
 
 
-def test_a_solution_with_tags_of_its_own_is_left_out(teach, tmp_path, server):
-    stray = gemini_reply(json.dumps({"reasoning": "So.</reasoning><answer>Red</answer>", "answer": "Teal"}))
-    server.refuse = lambda task: "colour" in task["question"] and stray
-    assert "stray tags" in teach().stderr
+def test_a_later_run_only_adds_to_the_output(teach, tmp_path, server):
+    teach()
+    out = tmp_path / "taught.jsonl"
+    out.write_text(edited := out.read_text().replace("Teal", "Plum"))
+    (tmp_path / "mine.csv").write_text("question,answer\nWhat is 4 + 4?,8\nWhat is 2 + 3?,5\n")
+    server.script.append(gemini_error(402, "NO_CREDIT"))
+    assert (teach().exit_code, out.read_text()) == (1, edited)
+    assert (teach().exit_code, out.read_text().startswith(edited), len(taught(tmp_path))) == (0, True, 4)
+
+
+@pytest.mark.parametrize(
+    ("reasoning", "why"), [("So.</reasoning><answer>Red</answer>", "stray tags"), ("5 + 3 = 9", "arithmetic is false")]
+)
+def test_a_flawed_solution_is_left_out(teach, tmp_path, server, reasoning, why):
+    flawed = gemini_reply(json.dumps({"reasoning": reasoning, "answer": "Teal"}))
+    server.refuse = lambda task: "colour" in task["question"] and flawed
+    assert why in teach().stderr
     assert [answer for _, answer, _ in taught(tmp_path)] == ["5", "2"]
 
 
