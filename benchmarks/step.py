@@ -26,17 +26,20 @@ CONTENDERS = {
     "tunix": (sys.executable, "stock_tunix"),
     "trl": (".venv-peers/bin/python", "stock_trl"),
 }
+FASTEST = ["ours", "tunix:1:bfloat16", "trl:1:bfloat16"]
+"""A peer is named with its groups a pass and its number type. These were the fastest on the default workload."""
 TIMED_STEPS = {"short": 7, "long": 3, "default": 3}
 
 
 class Contender:
     def __init__(self, name: str, scratch: str) -> None:
-        python, module = CONTENDERS[name]
+        kind, *options = name.split(":")
+        python, module = CONTENDERS[kind]
         self._log = Path(scratch, f"{name}.log")
         began = time.perf_counter()
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
-                [python, "-m", f"benchmarks.contenders.{module}", scratch],
+                [python, "-m", f"benchmarks.contenders.{module}", scratch, *options],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
@@ -92,13 +95,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, help="timed steps of each contender")
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument("--contenders", nargs="+", default=FASTEST, help="such as trl:2:float32")
     arguments = parser.parse_args()
     results = {}
     for workload in arguments.workloads:
-        results[workload] = race(workload, list(CONTENDERS), arguments.steps or TIMED_STEPS[workload])
+        results[workload] = race(workload, arguments.contenders, arguments.steps or TIMED_STEPS[workload])
         print(f"\n{workload}\n{pd.DataFrame(results[workload]).round(2).to_string(na_rep='')}", flush=True)
         if "short" in results:
-            medians = {name: row["seconds a step"] for name, row in results["short"].items()}
+            medians = {name.split(":")[0]: row["seconds a step"] for name, row in results["short"].items()}
             write_whole(
                 Path("outputs/bench.json"), json.dumps({"seconds_per_step": medians, "workloads": results}, indent=1)
             )

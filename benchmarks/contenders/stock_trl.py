@@ -1,8 +1,7 @@
-"""TRL's GRPOTrainer, in float32 and without gradient checkpointing. Runs in the peers' environment."""
+"""TRL's GRPOTrainer, without gradient checkpointing. Runs in the peers' environment."""
 
 import sys
 
-import torch
 from datasets import Dataset
 from peft import LoraConfig
 from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -12,14 +11,14 @@ from benchmarks.contenders import workload as w
 
 work = w.Workload.given()
 gate = w.Gate(work)
+groups_a_pass, dtype = w.peer_options()
 tokenizer = AutoTokenizer.from_pretrained(w.MODEL)
 # TRL ends a row at the tokenizer's own stop token, so that is made the workload's.
 tokenizer.eos_token = tokenizer.convert_ids_to_tokens(work.stop_tokens[-1])
 config = GRPOConfig(
     output_dir=sys.argv[1],
-    # Two groups a pass, so that it fits in memory beside the other contenders.
-    per_device_train_batch_size=2 * work.generations,
-    gradient_accumulation_steps=work.prompts_per_step // 2,
+    per_device_train_batch_size=groups_a_pass * work.generations,
+    gradient_accumulation_steps=work.prompts_per_step // groups_a_pass,
     num_generations=work.generations,
     max_completion_length=work.max_new_tokens,
     temperature=work.temperature,
@@ -29,14 +28,14 @@ config = GRPOConfig(
     max_steps=w.MANY_STEPS,
     generation_kwargs={"eos_token_id": list(work.stop_tokens)},
     gradient_checkpointing=False,
-    bf16=False,
+    bf16=dtype == "bfloat16",
     use_cpu=True,
     save_strategy="no",
     report_to="none",
 )
 adapted = rf".*\.({'|'.join(map(str, range(w.LAYERS - work.lora_layers, w.LAYERS)))})\..*_proj"
 trainer = GRPOTrainer(
-    AutoModelForCausalLM.from_pretrained(w.MODEL, dtype=torch.float32),
+    AutoModelForCausalLM.from_pretrained(w.MODEL, dtype=dtype),
     lambda completion_ids, **_: gate.rewards(list(map(len, completion_ids))),
     config,
     Dataset.from_dict({"prompt": work.prompts}),

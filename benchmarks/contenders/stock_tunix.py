@@ -22,12 +22,13 @@ from support.model.network import read_architecture
 
 work = w.Workload.given()
 gate = w.Gate(work)
+groups_a_pass, dtype = w.peer_options()
 folder = model_folder(w.MODEL)
 architecture = read_architecture(json.loads((folder / "config.json").read_text()))
 # Without this it computes another model, whose completions have other lengths.
 llama.apply_rope = functools.partial(llama.apply_rope, rope_theta=architecture.config.rope_theta)
 mesh = jax.sharding.Mesh(np.array(jax.devices()[:1]).reshape(1, 1), ("fsdp", "tp"))
-base = architecture.load(str(folder), architecture.config, mesh, jnp.float32)
+base = architecture.load(str(folder), architecture.config, mesh, jnp.dtype(dtype))
 layers = "|".join(map(str, range(w.LAYERS - work.lora_layers, w.LAYERS)))
 adapted = f"layers/({layers})/.*({'|'.join(architecture.projections)})"
 provider = qwix.LoraProvider(module_path=adapted, rank=w.RANK, alpha=2 * w.RANK)
@@ -48,11 +49,10 @@ engine = rl_cluster.RLCluster(
             actor_optimizer=optax.chain(optax.clip_by_global_norm(1.0), optax.adamw(w.LEARNING_RATE)),
             eval_every_n_steps=10 * w.MANY_STEPS,
             max_steps=w.MANY_STEPS,
-            # Two groups a pass, so that it fits in memory beside the other contenders.
             mini_batch_size=work.prompts_per_step,
             rollout_micro_batch_size=work.prompts_per_step,
-            train_micro_batch_size=2,
-            compute_logps_micro_batch_size=2,
+            train_micro_batch_size=groups_a_pass,
+            compute_logps_micro_batch_size=groups_a_pass,
             # Chunks spare the prompt's logits and recompute the rest, which pays only for a long prompt.
             compute_logps_chunk_size=work.max_new_tokens if work.prompt_tokens > work.max_new_tokens else 0,
         ),

@@ -35,6 +35,11 @@ class Workload:
         return cls(**json.loads(Path(sys.argv[1], "workload.json").read_text()))
 
 
+def peer_options() -> tuple[int, str]:
+    """The groups that this peer takes in one pass of an update, and its number type."""
+    return int(sys.argv[2]), sys.argv[3]
+
+
 class Gate:
     """Called from the reward, once a step. The time from one call to the next is an update and a rollout."""
 
