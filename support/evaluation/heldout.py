@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from fractions import Fraction
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from support.data import generated
@@ -19,7 +20,7 @@ from support.evaluation.wording import Evaluation
 from support.facts.layout import layout_of
 from support.facts.reading import read_completion
 from support.records import Completion, Facts, Prompt
-from support.run.folder import RunFolder, standing
+from support.run.folder import RunFolder, is_worse_than_its_start, standing
 from support.run.storage import refuse_newer, write_whole, writing_to
 
 FORMAT_VERSION = 2
@@ -106,15 +107,36 @@ def summarise(run: RunFolder, step: int, items: Sequence[Item], asked: int) -> E
         "format_version": FORMAT_VERSION,
         "step": step,
         "chosen": standing(run, step),
+        "worse_than_its_start": step == 0 and is_worse_than_its_start(run),
         "unfinished": run.unfinished(),
         "judge": f"{judge.judge} {judge.judge_model}".strip(),
         "judge_also_trained": judge.judge != "none" and judge.judge_name == settings.judge_name,
         "metrics": metrics,
+        "baselines": baselines(run.prompts("train"), [item.prompt for item in items]),
         **{kind: {name: _compare(part) for name, part in parts.items()} for kind, parts in slices.items()},
         "since_warm_start": _compare(warmed),
         "unscored": dict(+unscored),
         "training_solutions": solutions,
         "efficiency": gain / solutions * 100_000 if gain is not None and solutions else None,
+    }
+
+
+def baselines(train: Sequence[Prompt], asked: Sequence[Prompt]) -> dict[str, Any]:
+    """What a model that reads no question would get right, of those `asked` that have a gold answer.
+
+    `chance` guesses among the options, or else among the training prompts' answers. `commonest` always gives the
+    `commonest_answer` of those. It is empty if either set has no gold answer.
+    """
+    seen = Counter(prompt.answer for prompt in train if prompt.answer)
+    keyed = [prompt for prompt in asked if prompt.answer]
+    if not (seen and keyed):
+        return {}
+    ((commonest, _),) = seen.most_common(1)
+    chances = [1 / len(each.choices) if each.choices else (each.answer in seen) / len(seen) for each in keyed]
+    return {
+        "chance": fmean(chances),
+        "commonest": fmean(commonest in (each.answer, *(each.aliases or [])) for each in keyed),
+        "commonest_answer": commonest,
     }
 
 

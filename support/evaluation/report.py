@@ -27,7 +27,7 @@ from support.facts.layout import layout_of
 from support.records import DISQUALIFIED, Completion, Facts, LoggedGroup, Prompt, Score
 from support.run.folder import RunFolder
 from support.run.storage import write_whole
-from support.training.batches import tied_judge
+from support.training.batches import collapsed, tied_judge
 from support.training.preflight import describe, recorded_functions
 
 FLOOR = -1
@@ -81,7 +81,8 @@ def write_report(run: RunFolder, items: Sequence[Item]) -> Path:
         nonce=secrets.token_hex(16),
         conclusion=wording.conclusion(evaluation),
         choice=wording.choice(evaluation),
-        caveats=[*wording.caveats(evaluation), *filter(None, [tied_judge(metrics)])],
+        caveats=[*wording.caveats(evaluation), *filter(None, [tied_judge(metrics), collapsed(metrics)])],
+        baselines=wording.baselines(evaluation),
         judge=evaluation.get("judge"),
         ending=(manifest.get("ending") or {}).get("message", ""),
         settings=manifest["settings"],

@@ -14,6 +14,8 @@ _UNCHECKED = {
 
 def conclusion(evaluation: Evaluation) -> str:
     """One sentence: whether training helped, by how much, and how surely."""
+    if evaluation.get("worse_than_its_start"):
+        return "Training made the model worse: no validation was as good as the untrained model, so that was kept."
     correct, preferred = (evaluation["metrics"].get(name) for name in ("correct", "win_rate"))
     fair = evaluation["metrics"].get("length_controlled_win_rate")
     measured = [found for found in (correct, fair or preferred) if found]
@@ -59,7 +61,16 @@ def headline(evaluation: Evaluation) -> str:
         for label, found in labelled.items()
         if found
     ]
-    return "\n".join([*lines, *caveats(evaluation)])
+    return "\n".join(filter(None, [*lines, baselines(evaluation), *caveats(evaluation)]))
+
+
+def baselines(evaluation: Evaluation) -> str:
+    """What would be correct without reading the questions. Empty without gold answers."""
+    found = evaluation.get("baselines")
+    if not found:
+        return ""
+    always = f"always answering {found['commonest_answer']!r}, the commonest answer in training"
+    return f"Baselines: {found['chance']:.1%} correct by chance, and {found['commonest']:.1%} by {always}"
 
 
 def faithfulness(evaluation: Evaluation) -> list[str]:

@@ -18,7 +18,7 @@ from pydantic import TypeAdapter, ValidationError
 from support.errors import UserError
 from support.model.network import Arrays, Network
 from support.records import Rollout
-from support.run.folder import RunFolder, best_validation, steps_for
+from support.run.folder import RunFolder, step_to_keep, steps_for
 from support.run.storage import refuse_newer
 
 FORMAT_VERSION = 1
@@ -94,9 +94,9 @@ def save(run: RunFolder, network: Network, checkpoint: Checkpoint) -> None:
 
 def prune(run: RunFolder) -> None:
     """Delete all checkpoints but the latest `checkpoints_kept` and the best."""
-    scratch, best = run.checkpoints.parent / ".unfinished", best_validation(run)
+    scratch, best = run.checkpoints.parent / ".unfinished", step_to_keep(run)
     for step in run.saved_steps[: -run.settings.checkpoints_kept]:
-        if (run.checkpoints / str(step) / "progress.json").exists() and not (best and best.step == step):
+        if (run.checkpoints / str(step) / "progress.json").exists() and step != best:
             scratch.mkdir(exist_ok=True)
             (run.checkpoints / str(step)).rename(scratch / str(step))
     shutil.rmtree(scratch, ignore_errors=True)

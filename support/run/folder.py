@@ -270,6 +270,20 @@ def best_validation(run: RunFolder) -> ValidationResult | None:
     return next(iter(_ranked(run)), None)
 
 
+def step_to_keep(run: RunFolder) -> int | None:
+    """That of the best validation so far, where the untrained model counts as one with no gain."""
+    best, settings = best_validation(run), run.settings
+    if best and (best.gain >= 0 or settings.starts_trained or 0 not in run.saved_steps):
+        return best.step
+    return 0 if settings.eval_every and run.prompts("validation") else None
+
+
+def is_worse_than_its_start(run: RunFolder) -> bool:
+    """Whether every validation found the model worse than the untrained one, which is then the best step."""
+    gains = [result.gain for result in run.validations()]
+    return bool(gains) and max(gains) < 0 and not run.settings.starts_trained and 0 in run.saved_steps
+
+
 def steps_for(run: RunFolder, wanted: int | str) -> list[int]:
     """The step that a number, "best" or "last" means, and for those two the next in line.
 
@@ -291,6 +305,8 @@ def steps_for(run: RunFolder, wanted: int | str) -> list[int]:
 def standing(run: RunFolder, step: int) -> str:
     """What this step is to the run, in words that follow its number."""
     last, best, count = run.saved_steps[-1], best_validation(run), len(run.validations())
+    if step == 0 and is_worse_than_its_start(run):
+        return f"the untrained model, as every validation up to step {last} was worse"
     if best and best.step == step and count > 1:
         rank = f"the best of {count} on the validation prompts"
         return f"the last, and {rank}" if step == last else f"{rank} (training went on to step {last})"
@@ -307,6 +323,8 @@ def _ranked(run: RunFolder) -> list[ValidationResult]:
 
 def _best_step(run: RunFolder) -> int:
     """That of the best validation. If no later one did worse, the last checkpoint, validated or not."""
+    if is_worse_than_its_start(run):
+        return 0
     best = best_validation(run)
     return best.step if best and best != run.validations()[-1] else run.saved_steps[-1]
 

@@ -1,7 +1,9 @@
 """A step's batch: its prompts and shape, waiting for its scores, and the metrics and warnings read from it."""
 
 import functools
+import itertools
 import math
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -22,6 +24,8 @@ SAME_SCORE = 0.05
 TIES_WINDOW_GROUPS = 32
 TIES_FEWEST_GROUPS = 4
 TIES_SHARE = 0.9
+COLLAPSE_STEPS = 3
+COLLAPSE_SHARE = 0.9
 
 Metrics = dict[str, Any]
 """A line of metrics.jsonl, or a part of one."""
@@ -130,6 +134,7 @@ def summarise(batch: StreamedBatch, advantages: np.ndarray) -> dict[str, float]:
         "distinct": [len(set(rollout.group.completions)) / len(rollout.samples) for rollout in batch.sampled],
         "credit_changed": np.concatenate([[], *changed]).tolist(),
         "judge_ties": ties,
+        "same_answer": _gives_the_commonest_answer(batch.rollouts),
     }
     metrics = {name: float(np.mean(values)) for name, values in series.items() if values}
     metrics["groups"] = len(batch.sampled)
@@ -137,6 +142,16 @@ def summarise(batch: StreamedBatch, advantages: np.ndarray) -> dict[str, float]:
     if ties:
         metrics["judged_groups"] = len(ties)
     return metrics
+
+
+def _gives_the_commonest_answer(rollouts: Sequence[Rollout]) -> list[bool]:
+    """For each completion of a prompt with a gold answer. Empty unless those gold answers differ."""
+    groups = [rollout.group for rollout in rollouts if rollout.group.answer]
+    if len({group.answer for group in groups}) < 2:
+        return []
+    answers = [layout_of(each).answers[0].casefold() for group in groups for each in group.completions]
+    ((commonest, _),) = Counter(answers).most_common(1)
+    return [answer == commonest for answer in answers]
 
 
 def _judge_ties(rollout: Rollout, scores: Sequence[Score]) -> bool | None:
@@ -171,6 +186,19 @@ def warnings_from(shares: Mapping[str, float], settings: Settings) -> list[str]:
             "learn the format alone. Use easier prompts or a larger model, or set warm_start_steps."
         )
     return warnings
+
+
+def collapsed(metrics: Sequence[Mapping[str, Any]]) -> str | None:
+    """A warning if the model gives one answer whatever it is asked, by the latest of these lines of metrics.jsonl."""
+    latest = (row["same_answer"] for row in reversed(metrics) if "same_answer" in row)
+    shares = list(itertools.islice(latest, COLLAPSE_STEPS))
+    if len(shares) < COLLAPSE_STEPS or min(shares) < COLLAPSE_SHARE:
+        return None
+    return (
+        f"The model has collapsed to one answer: in the last {COLLAPSE_STEPS} steps, {np.mean(shares):.0%} of a "
+        "batch's answers were the same, though the gold answers differ. Groups that agree teach nothing, so it is "
+        "unlikely to recover. Start again with warm_start_steps, or with a lower learning_rate."
+    )
 
 
 def tied_judge(metrics: Sequence[Mapping[str, Any]]) -> str | None:

@@ -19,7 +19,7 @@ from support.run.folder import RunFolder, exclusively
 from support.run.storage import writing_to
 from support.run.trackers import Track, tracking
 from support.training import preflight
-from support.training.batches import Metrics, StreamedBatch, tied_judge, warnings_from
+from support.training.batches import Metrics, StreamedBatch, collapsed, tied_judge, warnings_from
 from support.training.learner import Learner
 from support.training.schedule import Ending, Schedule
 from support.training.validation import Validation, describe
@@ -169,14 +169,15 @@ class Session:
         return self.schedule.ending(self.progress, skipped=sum("non_finite" in row for row in self._history))
 
     def _warn(self, metrics: Metrics) -> None:
-        """Say what is wrong with the run's first batch, and when the judge begins to score all completions alike."""
+        """Say what is wrong with the run's first batch, and when all answers or all the judge's scores become alike."""
         if metrics["step"] == 1:
             for warning in warnings_from(metrics, self._settings):
                 self.say(f"Warning: {warning}")
-        already_said = metrics["step"] > self._first_step + 1 and tied_judge(self._history)
+        is_first = metrics["step"] == self._first_step + 1
+        unsaid = [sign for sign in (tied_judge, collapsed) if is_first or not sign(self._history)]
         self._history.append(metrics)
-        if not already_said and (tied := tied_judge(self._history)):
-            self.say(f"Warning: {tied}")
+        for warning in filter(None, (sign(self._history) for sign in unsaid)):
+            self.say(f"Warning: {warning}")
 
     def _check_finite(self, metrics: Metrics) -> None:
         """Say if this step was skipped. Raises StopRun if too many recent ones were."""

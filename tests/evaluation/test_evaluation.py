@@ -146,6 +146,7 @@ def test_with_the_judge_down_it_ends_in_minutes_and_says_what_is_unscored(tmp_pa
     unsure = item(Prompt(prompt="Which river?", answer="the river Nile"), "Egypt's long river", "Egypt's long river")
     items = [item(PENS, "9", "18"), *[unsure] * 3, *[item(BAKERY, "a", "b")] * 2]
     run = RunFolder.open(smoke(run_dir=tmp_path, judge="gemini"))
+    save_mix(run, Mix(train=[PENS]))
     (run.checkpoints / "0").mkdir(parents=True)
     evaluation = heldout.summarise(run, 0, grade(run, items, clock), len(items))
     assert clock.now() < 300

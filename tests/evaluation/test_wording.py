@@ -2,7 +2,7 @@ from dataclasses import asdict
 
 import pytest
 
-from support.evaluation.heldout import measure, pass_at
+from support.evaluation.heldout import baselines, measure, pass_at
 from support.evaluation.statistics import paired
 from support.evaluation.wording import conclusion
 from support.records import Completion, Prompt
@@ -44,6 +44,14 @@ def test_only_work_that_is_shown_to_be_sound_counts_as_sound(work, sound, unchec
     prompt = Prompt(prompt="Nat sold 48 clips in April, and half as many in May. How many in all?", answer="72")
     found = measure(prompt, Completion(text=tagged(work, "72")))
     assert (found["correct"], found["correct_and_sound"], found["correct_unchecked"]) == (1, sound, unchecked)
+
+
+def test_baselines_are_what_guessing_would_get_right():
+    train = [Prompt(prompt="?", answer=label) for label in ("bug", "bill", "bug", "sale", "spam", None)]
+    asked = [Prompt(prompt="?", answer=label) for label in ("bug", "bill", "bill", "new", None)]
+    assert baselines(train, asked) == {"chance": 3 / 16, "commonest": 1 / 4, "commonest_answer": "bug"}
+    assert baselines(train, [Prompt(prompt="?", answer="A", choices=["yes", "no"])])["chance"] == 1 / 2
+    assert baselines(train, asked[-1:]) == {}
 
 
 def test_pass_at_k_is_the_chance_over_all_choices_of_k():

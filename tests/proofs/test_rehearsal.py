@@ -30,6 +30,8 @@ SMALL_KAGGLE = {
     **{"prompts_per_step": 2, "eval_batch": 2, "checkpoint_every": 8},
     # Random text is mostly cut off, which the real numbers give one flat score and so no gradient.
     "reward_profile": "smoke",
+    # The stand-in's scores are arbitrary, so the untrained model may validate best.
+    "eval_step": "last",
 }
 
 

@@ -5,11 +5,13 @@ from tensorboardX.proto.event_pb2 import Event
 
 from support.data.mix import build_mix, same_question_key
 from support.errors import UserError
-from support.records import Completion
+from support.evaluation.heldout import summarise
+from support.evaluation.wording import conclusion
+from support.records import Completion, Sample
 from support.reward.examples import tagged
 from support.run.folder import standing, steps_for
 from support.settings import load_settings
-from support.training import validation
+from support.training import loop, validation
 from tests.helpers import Crash, crash_at, trainer_for
 
 pytestmark = pytest.mark.usefixtures("fake_model")
@@ -56,6 +58,30 @@ def test_a_checkpoint_after_the_best_is_preferred_unless_one_between_did_worse(p
         with pytest.raises(Crash):
             trainer.train(crash_at(step))
         assert steps_for(trainer.run, "best")[0] == best
+
+
+def test_a_model_that_is_worse_than_its_start_is_never_chosen(policy, tmp_path, monkeypatch):
+    right = {0: 3, 2: 2, 4: 1, 6: 3}
+    (trainer := scripted(monkeypatch, policy, tmp_path, right, steps=4, checkpoint_every=1)).train()
+    run = trainer.run
+    assert (run.saved_steps, steps_for(run, "best")[0], steps_for(run, "last")[0]) == ([0, 4], 0, 4)
+    assert "the untrained model" in standing(run, 0)
+    assert conclusion(summarise(run, 0, [], 0)).startswith("Training made the model worse")
+    scripted(monkeypatch, policy, tmp_path, right, steps=6, checkpoint_every=1).train()
+    assert (run.saved_steps, steps_for(run, "best")[0]) == ([6], 6)
+
+
+def test_a_collapse_to_one_answer_is_said_once_as_it_happens(policy, tmp_path, monkeypatch):
+    trainer, said = trainer_for(policy, tmp_path, steps=8, prompts_per_step=4, max_new_tokens=48), []
+
+    def sample(policy, adapters, prompts, plan, temperature, seed):
+        replies = [policy.chat.reply(f"<answer>{7 if seed[1] > 1 else n}</answer>") for n in range(plan.generations)]
+        return [[Sample(each, [-1.0] * len(each), True) for each in replies] for _ in prompts]
+
+    monkeypatch.setattr(loop, "sample", sample)
+    trainer.train(lambda row: said.append(str(row["step"])), said.append)
+    (at,) = [index for index, line in enumerate(said) if "collapsed to one answer" in line]
+    assert said[at + 1] == "5"
 
 
 def test_without_a_key_the_judges_marks_for_the_answer_decide(policy, tmp_path, monkeypatch, server):
