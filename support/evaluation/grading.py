@@ -136,20 +136,14 @@ class Grader:
 
 def vote_on(judge: Judge, rubric: Rubric, pairs: Sequence[Pair]) -> list[Votes | str]:
     """For each pair, its votes or why it has none. Once there is an `Outage`, pairs not yet begun are not tried."""
-    stops: list[str] = []
 
     def attempt(pair: Pair) -> Votes | str:
-        if stops:
-            return stops[0]
         try:
             return _vote_in_both_orders(judge, rubric, pair)
         except Unreadable as error:
             return str(error)
-        except StopRun as error:
-            stops.append(str(error))
-            return str(error)
 
-    return map_until_outage(attempt, pairs, Outage, judge.settings.judge_concurrency)
+    return map_until_outage(attempt, pairs, Outage, judge.settings.judge_concurrency, stopped=str)
 
 
 class Preference(Record):

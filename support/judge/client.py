@@ -347,17 +347,29 @@ class Retrier:
 
 
 def map_until_outage(
-    work: Callable[[Item], T], items: Sequence[Item], lost: Callable[[str], T], threads: int
+    work: Callable[[Item], T],
+    items: Sequence[Item],
+    lost: Callable[[str], T],
+    threads: int,
+    stopped: Callable[[str], T] | None = None,
 ) -> list[T]:
-    """`work` on each item, in threads. One that raises Unavailable, and each not yet begun, gives `lost(reason)`."""
-    reasons: list[str] = []
+    """`work` on each item, in threads. One that raises Unavailable, and each not yet begun, gives `lost(reason)`.
+
+    StopRun is raised, unless `stopped` is given, which then acts for it as `lost` does.
+    """
+    ends: list[T] = []
 
     def attempt(item: Item) -> T:
         try:
-            return lost(reasons[0]) if reasons else work(item)
+            return ends[0] if ends else work(item)
         except Unavailable as error:
-            reasons.append(str(error))
-            return lost(str(error))
+            end = lost(str(error))
+        except StopRun as error:
+            if not stopped:
+                raise
+            end = stopped(str(error))
+        ends.append(end)
+        return end
 
     with ThreadPoolExecutor(threads) as pool:
         return list(pool.map(attempt, items))

@@ -70,19 +70,13 @@ def teach(
 
 def _solutions(judge: Judge, rules: Rules, prompts: Sequence[Prompt]) -> list[Completion | str]:
     """For each prompt, a solution or why it has none."""
-    stops: list[NotAsked] = []
 
     def attempt(prompt: Prompt) -> Completion | str:
-        if stops:
-            return stops[0]
         try:
             solution = Completion(text=tagged(*solve(judge, prompt)))
             (reading,) = read_group(prompt, [solution], rules, judge, can_rate=True)
         except Unreadable as error:
             return str(error)
-        except StopRun as error:
-            stops.append(NotAsked(error))
-            return stops[0]
         facts = reading.facts
         if facts.correct is False:
             return "the answer could not be checked" if facts.unsure else "the answer is wrong"
@@ -92,7 +86,7 @@ def _solutions(judge: Judge, rules: Rules, prompts: Sequence[Prompt]) -> list[Co
             return "it is empty, loops or has stray tags"
         return solution
 
-    return map_until_outage(attempt, prompts, NotAsked, judge.settings.judge_concurrency)
+    return map_until_outage(attempt, prompts, NotAsked, judge.settings.judge_concurrency, stopped=NotAsked)
 
 
 def _taught_before(out: Path) -> list[dict[str, Any]]:
