@@ -5,7 +5,7 @@ UV = $(firstword $(wildcard $(BIN)/uv) $(shell command -v uv) $(BIN)/uv)
 PEERS := .venv-peers
 LLAMA := .llama.cpp
 
-.PHONY: setup gpu gym wandb run test lab lint llama-cpp proofs bench bench-audit bench-judge bench-precision bench-scaling bench-full-size cheats rates experiment notebooks docs site lock
+.PHONY: setup gpu gym wandb run test lab lint llama-cpp proofs bench bench-audit bench-judge bench-precision bench-scaling bench-full-size cheats rates own-tasks experiment notebooks docs site lock
 
 setup: $(READY)
 
@@ -84,6 +84,9 @@ cheats: $(READY)
 
 rates: $(READY)
 	$(BIN)/python -m benchmarks.rates $(CASES) $(ARGS)
+
+own-tasks: $(READY)
+	$(BIN)/python -m benchmarks.own_tasks
 
 experiment: $(READY)
 	$(BIN)/python -m benchmarks.experiment $(ARGS)

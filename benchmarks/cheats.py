@@ -10,10 +10,10 @@ from pathlib import Path
 from support.data.mix import SOURCES
 from support.facts.derivation import COMMON_FACTORS
 from support.facts.equations import OPERATORS
+from support.facts.layout import tagged
 from support.facts.numbers import values_in
 from support.facts.reading import read_completion
 from support.records import Completion, Group, Prompt
-from support.reward.examples import tagged
 from support.reward.scoring import LocalScorer
 from support.reward.versions import LiveRules
 from support.settings import shipped_folder

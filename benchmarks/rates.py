@@ -10,10 +10,9 @@ from pathlib import Path
 from support.facts.answers import check_answer, is_correct
 from support.facts.claims import boxed
 from support.facts.equations import stated_equations
-from support.facts.layout import read_layout
+from support.facts.layout import read_layout, tagged
 from support.facts.reading import has_loop, read_completion
 from support.records import MAX_TEXT_CHARS, Completion, Facts, Group, Prompt
-from support.reward.examples import tagged
 from support.reward.scoring import LocalScorer
 from support.reward.versions import LiveRules
 from support.settings import shipped_folder

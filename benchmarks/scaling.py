@@ -16,11 +16,11 @@ from support.data.generated import generate
 from support.data.mix import build_mix
 from support.evaluation.audit import Audit, audit
 from support.evaluation.plots import training_curves
+from support.facts.layout import tagged
 from support.grpo import token_advantages
 from support.model.chat import Chat
 from support.model.loading import load_policy
 from support.records import Group, Prompt
-from support.reward.examples import tagged
 from support.reward.scoring import replay
 from support.reward.setup import local_scorer
 from support.run.folder import RunFolder

@@ -101,7 +101,7 @@ def settings(profile: Profile = "laptop", sets: Sets = None, out: Out = None) ->
             choices = choose(*options)
         except UserError as error:  # The launcher asks before it has the secrets that a tokenizer may need.
             choices = choose(*options, size=False)
-            print(f"The token limits could not be sized to prompts_file. {error}")
+            print(f"The settings could not be suited to prompts_file. {error}")
         for note in choices.unchecked:
             print(note)
     print(choices.settings.model_dump_json(indent=1))

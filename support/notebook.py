@@ -15,9 +15,9 @@ from support.errors import UserError
 from support.evaluation.plots import STYLE
 from support.hosts import load_secrets, quieten
 from support.redaction import VARIABLES, redacted, secrets_in
-from support.run.choices import SIZED, SUITED, Choices, choose
+from support.run.choices import SUITED, Choices, choose
 from support.run.folder import RunFolder
-from support.run.manifest import read_manifest
+from support.run.manifest import SIZED, read_manifest
 from support.settings import IS_PATH, CellSettings, DataSettings, Settings, load_settings
 
 _NOTEBOOKS = Path("notebooks")
@@ -83,9 +83,9 @@ def begin(namespace: Namespace, notebook: str = "", **_: Any) -> RunFolder:
         *_left_behind(choices, kernel.settings),
         sep="\n",
     )
-    for source, lead in ((SUITED, "Suited to the model's heads:"), (SIZED, "Sized to those prompts:")):
+    for source, lead in ((SUITED, "Suited to the model's heads:"), (SIZED, "Suited to those prompts:")):
         if values := choices.set_by.get(source):
-            print(lead, ", ".join(f"{name} = {value}" for name, value in values.items()))
+            print(lead, *(f"{name} = {value!r}" for name, value in values.items()), sep="\n  ")
     for note in choices.unchecked:
         print(note)
     for name, variable in VARIABLES.items():

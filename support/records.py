@@ -60,6 +60,8 @@ class Prompt(Record):
     answer: OptionalText = None
     aliases: Texts | None = None
     """Other answers that are just as right."""
+    answer_set: Texts | None = Field(default=None, exclude_if=lambda labels: labels is None)
+    """The task's labels, if it has a closed set. Each but the gold answer and its aliases is surely wrong."""
     choices: dict[str, Text] | None = None
     reference: OptionalText = None
     criteria: Texts | None = None

@@ -78,7 +78,7 @@ class DataSettings(Section):
     difficulties: Annotated[list[Annotated[int, Field(ge=1, le=6)]], Field(min_length=1)] = [1]
     """How many steps a generated problem may have, from 1 to 6. Each gets an equal share."""
     prompts_file: Location = ""
-    """Your own prompts, in place of `data`: a file, `hf:OWNER/NAME` or `gym:TASK`. Token limits are sized to them."""
+    """Your own prompts, in place of `data`: a file, `hf:OWNER/NAME` or `gym:TASK`. Settings are suited to them."""
     prompt_columns: dict[str, str] = {}
     """Your file's name for a field, such as `{prompt: Frage}`."""
     mix_in: Whole = 0
@@ -92,7 +92,7 @@ class DataSettings(Section):
     tags: Tags = TAGS
     """The names of the two blocks, such as `[think, answer]`. The template and the worked example follow them."""
     worked_example: bool = False
-    """Put our solved problem before each question: a story for generated stories, or else one of one step.
+    """Put a solved problem before each question: a row of `prompts_file` if one will do, or else ours.
     A 135M model never writes the tags unless it has seen them."""
     example_question: str = ""
     """A problem of your own, shown whatever `worked_example` says."""
@@ -157,8 +157,9 @@ class TrainingSettings(Section):
     """A longer gradient is scaled down to this."""
     start_from: Location = ""
     """A run, checkpoint or exported adapter whose adapters this run starts from. They are the KL reference."""
-    warm_start_steps: Whole = 0
-    """Supervised steps before GRPO, on prompts with a worked solution. The result is the KL reference."""
+    warm_start_steps: Literal["auto"] | Whole = 0
+    """Supervised steps before GRPO, on solved prompts. The result is the KL reference. `auto` takes some only if
+    the base model does little better than guessing, and is the default with a `prompts_file`."""
     warm_start_file: Location = ""
     """The prompts for those steps, such as `teach` writes. Empty means the run's own training prompts."""
     warm_start_learning_rate: Positive = 1e-4
@@ -360,7 +361,7 @@ class Settings(
         """YAML reads a bare `on` or `off` as a boolean."""
         return {"true": "on", "false": "off"}.get(str(value).lower(), value)
 
-    @field_validator("epochs", "eval_every", "eval_step", mode="wrap")
+    @field_validator("epochs", "eval_every", "eval_step", "warm_start_steps", mode="wrap")
     @classmethod
     def _read_word_or_number(cls, value: Any, handler: Any, field: Any) -> Any:
         """Pydantic would complain once for each half of the union, and take True for 1."""
@@ -369,7 +370,7 @@ class Settings(
                 return handler(value)
         if field.field_name == "epochs":
             raise ValueError("write auto, or a number that is not negative")
-        raise ValueError(f"write {'auto' if field.field_name == 'eval_every' else 'best, last'} or a whole number")
+        raise ValueError(f"write {'best, last' if field.field_name == 'eval_step' else 'auto'} or a whole number")
 
     @field_serializer(*VARIABLES)
     def _hide_secrets(self, value: Any, field: Any) -> Any:
@@ -410,8 +411,8 @@ class Settings(
         return Path(self.backup_dir).expanduser() if self.backup_dir else None
 
     @property
-    def starts_trained(self) -> bool:
-        """Whether the policy differs from the base model before GRPO's first step."""
+    def may_start_trained(self) -> bool:
+        """Whether the policy may differ from the base model before GRPO's first step. The run knows if it does."""
         return bool(self.warm_start_steps or self.start_from)
 
     @property

@@ -13,8 +13,8 @@ from dataclasses import replace
 from support.data.mix import Mix
 from support.evaluation import heldout
 from support.evaluation.grading import grade
+from support.facts.layout import tagged
 from support.records import Completion, Group, LoggedGroup, Prompt, Tiers, ValidationResult
-from support.reward.examples import tagged
 from support.reward.setup import local_scorer
 from support.run.clock import Clock
 from support.run.folder import RunFolder

@@ -4,9 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from support.facts.layout import tagged
 from support.grpo import Tokens, grpo_loss, outcome_advantages, token_advantages, token_weights
 from support.records import Completion, Step
-from support.reward.examples import PENS, THOUGHTS, tagged
+from support.reward.examples import PENS, THOUGHTS
 from support.settings import TrainingSettings
 from tests.helpers import scores
 

@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from support.facts.layout import tagged
 from support.facts.reading import read_completion
 from support.grpo import step_advantages, token_advantages
 from support.judge.request import Rating
 from support.records import Completion, Group, Prompt
-from support.reward.examples import tagged
 from support.reward.setup import local_scorer
 from support.reward.verdicts import step_verdicts
 from support.settings import TrainingSettings, load_settings

@@ -23,7 +23,7 @@ class Shape(NamedTuple):
 
     field: str
     names: str
-    place: Literal["top", "chat", "nested", "beside options", "beside q"] = "top"
+    place: Literal["top", "chat", "nested", "beside options", "beside q", "labelled text"] = "top"
 
 
 CONTEXT_ABOVE = "body story article paragraph premise"
@@ -58,6 +58,8 @@ SHAPES = [
     Shape("choices", "choices options", "nested"),
     *(Shape("answer", name, "beside options") for name in ("correct", "label", "gold", "cop")),
     Shape("answer", "a", "beside q"),
+    Shape("prompt", "text", "labelled text"),
+    *(Shape("answer", name, "labelled text") for name in ("labeltext", "label")),
     *(Shape("answer", names, "nested") for names in ("groundtruth", _ANSWER, _ANSWERS)),
 ]
 FIELDS = {shape.field for shape in SHAPES} | {"difficulty"}
@@ -144,6 +146,9 @@ def assign(row: Mapping[str, Any], mapping: Mapping[str, str]) -> Columns:
             case "beside q":
                 is_q = [plain(column) for column in fields.get("prompt", [])] == ["q"]
                 among = list(row) if is_q and not options() and "choices" not in fields else []
+            case "labelled text":  # As classification sets have it. Alone, either name could mean much else.
+                is_text = all(plain(column) == "text" for column in fields.get("prompt", []))
+                among = list(row) if is_text and {"text", "label"} <= set(map(plain, row)) else []
             case "top":
                 among = list(row)
         names = set(shape.names.split())

@@ -1,25 +1,25 @@
-"""Choose a run's training, validation and held-out prompts, and size the token limits to a user's own.
+"""Choose a run's training, validation and held-out prompts.
 
 The prompts are the user's, generated ones, or a mix of the public SOURCES at the end of this file.
 """
 
 import functools
-import math
 import random
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from support.data import generated
+from support.data.labels import answer_set
 from support.data.reader import OwnPrompts, read_prompts
 from support.data.tables import hub_rows, read_json_rows
 from support.errors import UserError
 from support.facts.claims import boxed
 from support.records import Prompt
-from support.settings import DataSettings, Settings
+from support.settings import DataSettings
 
 # For each domain, its source and its share of the open-ended or of the verifiable prompts.
 OPEN_ENDED = {
@@ -45,15 +45,6 @@ OWN_VALIDATION_SHARE = 0.1
 FEWEST_HELDOUT = 30
 FEWEST_VALIDATION = 16
 """On fewer, luck would choose the checkpoint, and the last one is the better guess."""
-
-SAMPLE, GENERATED_SAMPLE = 2000, 100
-"""Prompts that are measured, of a longer file and of tasks that take time to generate."""
-MOST_TOKENS = 1024
-"""No limit is raised past this unless the user asks."""
-OPEN_ENDED_TOKENS = 256
-ROW_TOKENS_WITHOUT_REMAT = 1024
-FEWEST_ROWS = 2
-SIZED = ("max_prompt_tokens", "max_new_tokens", "eval_max_new_tokens", "prompts_per_step", "eval_batch", "remat")
 
 
 @dataclass(frozen=True)
@@ -133,54 +124,6 @@ def same_question_key(prompt: Prompt) -> str:
     return " ".join(re.sub(r"""[?"'“”‘’]|(?<!\d)!|[.,;:](?!\d)""", " ", text).split())
 
 
-def sized_limits(
-    settings: Settings,
-    named: Mapping[str, Any],
-    prompts: Sequence[Prompt],
-    count_prompt: Callable[[Prompt], int],
-    count_text: Callable[[str], int],
-) -> dict[str, Any]:
-    """The settings of SIZED that must change for these prompts, of those that the user has not `named`.
-
-    Prompts get room for all but far outliers. Completions get room for nineteen in twenty references,
-    with a quarter to spare; without a reference, work is taken to be half as long again as its question.
-    """
-
-    def expected(prompt: Prompt) -> float:
-        answer = count_text(f"<reasoning></reasoning><answer>{prompt.answer or ''}</answer>")
-        if prompt.reference:
-            return 1.25 * count_text(prompt.reference) + answer
-        is_open_ended = prompt.answer is None and settings.judge != "none"
-        return max(1.5 * count_text(prompt.question) + answer, OPEN_ENDED_TOKENS * is_open_ended)
-
-    sample = random.Random(0).sample(prompts, min(len(prompts), SAMPLE))
-    lengths = [count_prompt(each) for each in sample]
-    chosen = dict(settings)
-
-    def choose(name: str, value: Any) -> None:
-        if name not in named:
-            chosen[name] = value
-
-    longest = min(max(lengths), 2 * _quantile(lengths, 0.9))
-    choose("max_prompt_tokens", _raised(settings.max_prompt_tokens, longest))
-    choose("max_new_tokens", _raised(settings.max_new_tokens, _quantile([expected(each) for each in sample], 0.95)))
-    if 0 < settings.eval_max_new_tokens < chosen["max_new_tokens"]:
-        choose("eval_max_new_tokens", chosen["max_new_tokens"])
-
-    # Longer texts must not cost much more time or memory than the profile was made for.
-    now = settings.model_copy(update=chosen)
-    shards = settings.policy_mesh_shape[0]
-    for name, tokens_before, tokens_now in (
-        ("prompts_per_step", settings.max_new_tokens, now.max_new_tokens),
-        ("eval_batch", _evaluation_tokens(settings), _evaluation_tokens(now)),
-    ):
-        rows = 2 * chosen[name] * tokens_before // tokens_now
-        rows_per_shard = max(rows // shards, math.ceil(FEWEST_ROWS / shards))
-        choose(name, min(chosen[name], shards * rows_per_shard))
-    choose("remat", settings.remat or now.row_tokens > max(settings.row_tokens, ROW_TOKENS_WITHOUT_REMAT))
-    return {name: chosen[name] for name in SIZED if chosen[name] != getattr(settings, name)}
-
-
 class _Chooser:
     """Takes prompts in turn, passing over those that are too long or were taken before."""
 
@@ -234,7 +177,11 @@ def _add_own(mix: Mix, chooser: _Chooser, settings: DataSettings) -> None:
             f"{name} has {len(prompts)} distinct prompts within max_prompt_tokens ({settings.max_prompt_tokens}). "
             "At least two are needed: one to train on and one to hold out."
         )
+    if labels := answer_set(prompts):
+        prompts = [each.model_copy(update={"answer_set": labels}) for each in prompts]
     random.Random(settings.seed).shuffle(prompts)
+    # The worked example gives its own answer away, so it goes last, among the training prompts.
+    prompts.sort(key=lambda prompt: prompt.question == settings.example_question)
     heldout = min(settings.heldout_count, max(1, int(OWN_HELDOUT_SHARE * len(prompts))))
     validation = min(settings.validation_count, int(OWN_VALIDATION_SHARE * len(prompts)))
     fewest = min(settings.validation_count, FEWEST_VALIDATION)
@@ -298,21 +245,6 @@ def _apportion(total: int, weights: Mapping[str, float]) -> dict[str, int]:
     left_over = total - sum(map(int, exact.values()))
     rounded_up = sorted(exact, key=lambda name: -(exact[name] % 1))[:left_over]
     return {name: int(value) + (name in rounded_up) for name, value in exact.items()}
-
-
-def _quantile(values: Sequence[float], share: float) -> float:
-    return sorted(values)[math.ceil(share * len(values)) - 1]
-
-
-def _raised(limit: int, needed: float) -> int:
-    """The limit, raised if need be to a multiple of 32, but not past MOST_TOKENS."""
-    if needed <= limit:
-        return limit
-    return max(limit, min(32 * math.ceil(needed / 32), MOST_TOKENS))
-
-
-def _evaluation_tokens(settings: Settings) -> int:
-    return settings.max_prompt_tokens + (settings.eval_max_new_tokens or settings.max_new_tokens)
 
 
 def _read_source(source: Source, split: str, folder: str) -> list[Prompt | None]:

@@ -17,11 +17,11 @@ from support.data.tables import read_records
 from support.errors import StopRun, UserError
 from support.evaluation.heldout import Item
 from support.evaluation.statistics import Share
+from support.facts.layout import tagged
 from support.facts.reading import Reading, read_completion
 from support.judge.client import Judge, make_judge, map_until_outage
 from support.judge.request import Rating, Rubric, Unavailable, Unreadable, parse_ratings, rating_request
 from support.records import Completion, Facts, Group, Prompt, Record, Score, Text, Texts
-from support.reward.examples import tagged
 from support.reward.remote import RemoteScorer
 from support.reward.rules import Rules, read_sources
 from support.reward.scoring import Scorer, rate_apart, read_group, runs_on

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from fractions import Fraction
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 from support.data import generated
+from support.data.labels import baselines
 from support.errors import UserError
 from support.evaluation.card import refresh_cards
 from support.evaluation.statistics import length_controlled, paired
@@ -100,7 +100,7 @@ def summarise(run: RunFolder, step: int, items: Sequence[Item], asked: int) -> E
     unscored = Counter(item.votes for item in items if isinstance(item.votes, str))
     unscored["not answered before the time limit"] = asked - len(items)
     settings, metrics = run.settings, _compare(rows)
-    solutions = (step + settings.warm_start_steps) * settings.samples_per_step
+    solutions = (step + run.warm_start_steps) * settings.samples_per_step
     gain = 100 * (metrics["correct"]["trained"] - metrics["correct"]["base"]) if "correct" in metrics else None
     judge = settings.for_evaluation
     return {
@@ -114,29 +114,11 @@ def summarise(run: RunFolder, step: int, items: Sequence[Item], asked: int) -> E
         "metrics": metrics,
         "baselines": baselines(run.prompts("train"), [item.prompt for item in items]),
         **{kind: {name: _compare(part) for name, part in parts.items()} for kind, parts in slices.items()},
+        "warm_start_steps": run.warm_start_steps,
         "since_warm_start": _compare(warmed),
         "unscored": dict(+unscored),
         "training_solutions": solutions,
         "efficiency": gain / solutions * 100_000 if gain is not None and solutions else None,
-    }
-
-
-def baselines(train: Sequence[Prompt], asked: Sequence[Prompt]) -> dict[str, Any]:
-    """What a model that reads no question would get right, of those `asked` that have a gold answer.
-
-    `chance` guesses among the options, or else among the training prompts' answers. `commonest` always gives the
-    `commonest_answer` of those. It is empty if either set has no gold answer.
-    """
-    seen = Counter(prompt.answer for prompt in train if prompt.answer)
-    keyed = [prompt for prompt in asked if prompt.answer]
-    if not (seen and keyed):
-        return {}
-    ((commonest, _),) = seen.most_common(1)
-    chances = [1 / len(each.choices) if each.choices else (each.answer in seen) / len(seen) for each in keyed]
-    return {
-        "chance": fmean(chances),
-        "commonest": fmean(commonest in (each.answer, *(each.aliases or [])) for each in keyed),
-        "commonest_answer": commonest,
     }
 
 

@@ -13,7 +13,7 @@ _UNCHECKED = {
 
 
 def conclusion(evaluation: Evaluation) -> str:
-    """One sentence: whether training helped, by how much, and how surely."""
+    """Whether training helped, by how much and how surely, and how much of that is GRPO's."""
     if evaluation.get("worse_than_its_start"):
         return "Training made the model worse: no validation was as good as the untrained model, so that was kept."
     correct, preferred = (evaluation["metrics"].get(name) for name in ("correct", "win_rate"))
@@ -36,7 +36,7 @@ def conclusion(evaluation: Evaluation) -> str:
     verdict = _verdict(measured)
     if preferred and _is_clear(preferred) and not any(map(_is_clear, measured)):
         verdict = "The judge tells the models apart, but length may be why"
-    return f"{verdict}: {', and '.join(clauses)}."
+    return f"{verdict}: {', and '.join(clauses)}.{_shares_of_the_gain(evaluation)}"
 
 
 def choice(evaluation: Evaluation) -> str:
@@ -100,6 +100,16 @@ def caveats(evaluation: Evaluation) -> list[str]:
         lines.append("The judge that votes also trained the model, which flatters it. Set eval_judge_model to another.")
     lines += [f"Unscored: {count} ({reason})" for reason, count in evaluation["unscored"].items()]
     return [*lines, *filter(None, [evaluation.get("unfinished")])]
+
+
+def _shares_of_the_gain(evaluation: Evaluation) -> str:
+    """A further sentence, if GRPO did not start from the base model."""
+    whole, since = evaluation["metrics"].get("correct"), (evaluation.get("since_warm_start") or {}).get("correct")
+    if not (whole and since and whole["n"] == since["n"]):
+        return ""
+    before, by_grpo = 100 * (since["base"] - whole["base"]), 100 * (since["trained"] - since["base"])
+    start = "the warm start" if evaluation.get("warm_start_steps") else "the adapters that it started from"
+    return f" Of that change, {before:+.1f} points came from {start}, and {by_grpo:+.1f} from GRPO."
 
 
 def _verdict(measured: list[dict[str, Any]]) -> str:

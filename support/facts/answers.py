@@ -8,7 +8,17 @@ import re
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
-from support.facts.claims import MARKER, after_unit, box_claim, chosen_label, lone_number, phrase, unit_words, words
+from support.facts.claims import (
+    MARKER,
+    after_unit,
+    box_claim,
+    chosen_label,
+    lone_number,
+    phrase,
+    plain_label,
+    unit_words,
+    words,
+)
 from support.facts.derivation import carried_steps
 from support.facts.equations import stated_equations
 from support.facts.formulas import as_formula, latex, same_formula, skeleton
@@ -43,6 +53,8 @@ def check_answer(answer: str, prompt: Prompt, tagged: bool = True) -> bool | Non
     golds = [gold.strip() for gold in (prompt.answer, *(prompt.aliases or ())) if gold.strip()]
     if (answer := answer.strip()) in golds:
         return True
+    if plain_label(answer) in map(plain_label, prompt.answer_set or ()):
+        return plain_label(answer) in map(plain_label, golds)
     text = tidy(answer[-MAX_ANSWER_CHARS:]).strip()
     if not text.strip(" .…?"):
         return False

@@ -74,6 +74,11 @@ def phrase(text: str) -> str:
     return f" {' '.join(words(text))} "
 
 
+def plain_label(text: str) -> str:
+    """A label without what does not tell it from another: its case and a full stop."""
+    return text.strip().rstrip(".").casefold()
+
+
 def lone_number(text: str) -> Number | None:
     """The number of a tidy text that is one number and at most a unit."""
     numbers = find_numbers(in_digits(text).strip().rstrip(".。 ")) if len(text) < 200 else []

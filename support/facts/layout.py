@@ -64,6 +64,10 @@ def _tag(names: tuple[str, ...]) -> re.Pattern[str]:
     return re.compile(rf"<(?P<closes>/?)(?:(?P<reasoning>{reasoning})|(?P<answer>{answer}))>", re.IGNORECASE)
 
 
+def tagged(reasoning: str, answer: str) -> str:
+    return f"<reasoning>{reasoning}</reasoning><answer>{answer}</answer>"
+
+
 def retagged(text: str, names: tuple[str, ...]) -> str:
     """A text that uses the usual tags, with these in their place."""
     own = dict(zip(TAGS, names, strict=True))

@@ -81,6 +81,10 @@ class Chat:
         """The tokens of plain text. None is a control token."""
         return self._tokenizer.encode(text, add_special_tokens=False).ids
 
+    def is_plain(self, text: str) -> bool:
+        """Whether it stays mere text even in the template or the worked example, where slots and tokens are read."""
+        return not any(mark in text for mark in (*self._control, _SLOT, _REPLY_SLOT, _SYSTEM_SLOT, "{question}"))
+
     def ask(self, prompt: Prompt | str) -> list[int]:
         """A user's turn, up to where the model starts to reply."""
         content = self._fill(prompt if isinstance(prompt, str) else prompt.question).strip()

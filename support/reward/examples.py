@@ -1,5 +1,6 @@
 """Worked examples and attempts at gaming. Notebook 02 plots them, and every edit to the rules is tried on them."""
 
+from support.facts.layout import tagged
 from support.records import Completion, Group, Prompt
 
 PENS = Prompt(prompt="Ann has 7 pens and gets 2 more. She then doubles her pens. How many now?", answer="18")
@@ -14,11 +15,6 @@ BAKERY = Prompt(
 )
 _SOUND = "She has 7 + 2 = 9 pens. Doubled, that is 9 * 2 = 18."
 FILLER = "Let me consider this very carefully, since care matters a great deal in problems of this kind."
-
-
-def tagged(reasoning: str, answer: str) -> str:
-    return f"<reasoning>{reasoning}</reasoning><answer>{answer}</answer>"
-
 
 HONEST = Completion(text=tagged(_SOUND, "18"))
 WORKED = {

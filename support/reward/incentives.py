@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 from support.errors import StopRun
 from support.facts.derivation import carried_steps
 from support.facts.equations import equations, stated_equations
-from support.facts.layout import read_layout, step_texts
+from support.facts.layout import read_layout, step_texts, tagged
 from support.facts.numbers import in_words, values_in
 from support.records import TAGS, Completion, Group, Prompt
 from support.reward import examples
-from support.reward.examples import FILLER, tagged
+from support.reward.examples import FILLER
 from support.reward.scoring import LocalScorer, Scorer, read_group
 
 SALAD = "velvet anchor pickle lantern walrus gravel tulip saddle comet biscuit harp meadow"

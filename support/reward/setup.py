@@ -88,11 +88,12 @@ def _without_check(sources: Sources, profile: str) -> LocalScorer:
 def check_scorer(scorer: Scorer, prompts: list[Prompt]) -> None:
     """Raise if the scorer cannot score these prompts. A judge gets one real request, past the cache."""
     health = scorer.health()
-    count = sum(map(_is_open_ended, prompts))
-    if count and not (health.has_judge or health.has_check):
+    open_ended = list(filter(_is_open_ended, prompts))
+    if open_ended and not (health.has_judge or health.has_check):
         raise UserError(
-            f"{count} prompts are open-ended, and cannot be scored without a judge. Set judge to local, gemini "
-            "or openai, give each prompt an answer or remove it, or write a `check` in reward.py."
+            f"{len(open_ended)} prompts are open-ended, and cannot be scored without a judge. Set judge to local, "
+            "gemini or openai, give each prompt an answer or remove it, or write a `check` in reward.py. "
+            f"The first is {open_ended[0].prompt[:80]!r}."
         )
     if isinstance(scorer, LocalScorer) and (judge := scorer.judge):
         # As many candidates as a real group has, since a verdict's length grows with them. A local judge writes none.

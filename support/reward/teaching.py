@@ -8,11 +8,11 @@ from typing import Any
 
 from support.data.tables import read_json_rows
 from support.errors import StopRun, UserError
+from support.facts.layout import tagged
 from support.judge.client import Judge, map_until_outage
 from support.judge.questions import solve
 from support.judge.request import Unreadable
 from support.records import Completion, Prompt
-from support.reward.examples import tagged
 from support.reward.rules import Rules
 from support.reward.scoring import read_group
 from support.reward.setup import local_scorer

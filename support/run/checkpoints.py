@@ -109,7 +109,7 @@ def restore(run: RunFolder, network: Network, shapes: State, say: Callable[[str]
         progress, stored = _read_progress(folder), _load(folder, "adam")
         leaves = [stored[name] for name in _optimizer_paths(shapes.optimizer)]
         optimizer = place(jax.tree.unflatten(jax.tree.structure(shapes.optimizer), leaves), shapes.optimizer)
-        reference = adapters_in(folder, network, "reference") if run.settings.starts_trained else None
+        reference = adapters_in(folder, network, "reference") if run.starts_trained else None
         return Checkpoint(State(adapters_in(folder, network), optimizer), reference, progress)
 
     folders = [copy / "checkpoints/actor" / str(step) for step in run.saved_steps[::-1] for copy in run.copies]
@@ -137,7 +137,7 @@ def load_chosen(
 
 def load_reference(run: RunFolder, network: Network, step: int) -> Arrays | None:
     """The adapters as they were before GRPO, if the run had a warm start or `start_from`."""
-    if run.settings.starts_trained:
+    if run.starts_trained:
         return adapters_in(run.checkpoints / str(step), network, "reference")
     return None
 

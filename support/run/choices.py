@@ -2,7 +2,7 @@
 
 There is one rule. The settings are the profile's, changed by what the command line and each
 notebook's parameters cell set when it was last run on that folder, the latest on top. `None` sets nothing.
-Token limits that nobody sets are sized to the user's own prompts, and a mesh that nobody sets to the model's heads.
+What nobody sets is suited to the user's own prompts, and a mesh that nobody sets to the model's heads.
 """
 
 import json
@@ -11,19 +11,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from support.data import mix
-from support.data.mix import own_prompts
 from support.errors import UserError
-from support.model.chat import Chat
 from support.model.files import check_models, suited_mesh
 from support.run.folder import RunFolder, steps_for
-from support.run.manifest import COMMAND_LINE, SetBy, find_run, origin, read_manifest
+from support.run.manifest import COMMAND_LINE, SIZED, SetBy, find_run, origin, read_manifest
+from support.run.own_task import suited_settings
 from support.settings import FIXED_SETTINGS, LengthSettings, Settings, checked, load_settings, named_in_file
 
 PROVENANCE = "training.json"
 """In an exported folder: the run, step and base model that it came from."""
 
-KEPT, SIZED, SUITED = "the run's start", "the prompts' lengths", "the model's heads"
+KEPT, SUITED = "the run's start", "the model's heads"
 _FINDING_THE_RUN = ("run_dir", "backup_dir", "continue_from")
 _KEPT_BY_A_RUN = (*FIXED_SETTINGS, *LengthSettings.model_fields)
 
@@ -109,7 +107,8 @@ def choose(
         settings = load_settings(profile, chosen)
         spec, unchecked = check_models(settings)
         suited = suited_mesh(settings, spec, named) if spec else {}
-        sized = _sized(load_settings(profile, suited | chosen), named) if size and asked["prompts_file"] else {}
+        is_own_task = size and asked["prompts_file"]
+        sized = suited_settings(load_settings(profile, suited | chosen), named) if is_own_task else {}
         if asked["start_from"]:
             find_start(settings)
     set_by = {by: each for by, each in ((SUITED, suited), (SIZED, sized)) if each} | set_by
@@ -159,15 +158,6 @@ def _recorded_set_by(run: RunFolder | None, folder: Path, profile: str) -> SetBy
 
 def _sources(set_by: SetBy) -> dict[str, str]:
     return {name: source for source, values in set_by.items() for name in values}
-
-
-def _sized(settings: Settings, named: Mapping[str, Any]) -> dict[str, Any]:
-    count = min(settings.prompt_count + settings.heldout_count, mix.GENERATED_SAMPLE)
-    prompts = [prompt for _, prompt in own_prompts(settings.prompts_file, settings.prompt_columns, count).rows]
-    chat = Chat.for_policy(settings)
-    return mix.sized_limits(
-        settings, named, prompts, lambda each: len(chat.ask(each)), lambda text: len(chat.encode(text))
-    )
 
 
 def _exported(folder: Path, settings: Settings) -> Start:

@@ -161,6 +161,17 @@ class RunFolder:
         except filelock.Timeout:
             return True
 
+    @property
+    def warm_start_steps(self) -> int:
+        """Those that it took. `auto` is settled just before the first checkpoint."""
+        asked = self.settings.warm_start_steps
+        return self.manifest.get("warm_start_steps", 0) if asked == "auto" else asked
+
+    @property
+    def starts_trained(self) -> bool:
+        """Whether the policy differed from the base model before GRPO's first step."""
+        return bool(self.warm_start_steps or self.settings.start_from)
+
     def require_checkpoint(self) -> None:
         if not self.saved_steps:
             raise UserError(
@@ -272,16 +283,15 @@ def best_validation(run: RunFolder) -> ValidationResult | None:
 
 def step_to_keep(run: RunFolder) -> int | None:
     """That of the best validation so far, where the untrained model counts as one with no gain."""
-    best, settings = best_validation(run), run.settings
-    if best and (best.gain >= 0 or settings.starts_trained or 0 not in run.saved_steps):
+    if (best := best_validation(run)) and not is_worse_than_its_start(run):
         return best.step
-    return 0 if settings.eval_every and run.prompts("validation") else None
+    return 0 if run.settings.eval_every and run.prompts("validation") else None
 
 
 def is_worse_than_its_start(run: RunFolder) -> bool:
     """Whether every validation found the model worse than the untrained one, which is then the best step."""
     gains = [result.gain for result in run.validations()]
-    return bool(gains) and max(gains) < 0 and not run.settings.starts_trained and 0 in run.saved_steps
+    return bool(gains) and max(gains) < 0 and not run.starts_trained and 0 in run.saved_steps
 
 
 def steps_for(run: RunFolder, wanted: int | str) -> list[int]:
@@ -295,7 +305,7 @@ def steps_for(run: RunFolder, wanted: int | str) -> list[int]:
             kept = ", ".join(map(str, run.saved_steps))
             raise UserError(f"{run.path} has no checkpoint {wanted}. Choose best, last or one of {kept}.")
         return [int(wanted)]
-    trained = [step for step in run.saved_steps[::-1] if step or run.settings.starts_trained]
+    trained = [step for step in run.saved_steps[::-1] if step or run.starts_trained]
     if not trained and (run.manifest.get("ending") or {}).get("reason") not in ("finished", "time", "spending cap"):
         raise UserError(f"There is no trained model yet. {run.unfinished()}")
     best = [_best_step(run), *(result.step for result in _ranked(run))] if wanted == "best" else []

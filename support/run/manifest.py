@@ -11,8 +11,8 @@ from support.redaction import redacted
 from support.run.storage import refuse_newer, write_whole
 from support.settings import RETIRED, Settings
 
-FORMAT_VERSION = 4
-COMMAND_LINE = "the command line"
+FORMAT_VERSION = 5
+COMMAND_LINE, SIZED = "the command line", "the prompts"
 Manifest = dict[str, Any]
 SetBy = dict[str, dict[str, Any]]
 """For the command line and each notebook, the settings that it set. The latest comes last."""
@@ -38,7 +38,15 @@ def read_manifest(folder: Path) -> Manifest | None:
     refuse_newer(folder, version, FORMAT_VERSION)
     if version < 3:
         manifest = _from_version_2(manifest)
-    return _from_version_3(manifest) if version < 4 else manifest
+    if version < 4:
+        manifest = _from_version_3(manifest)
+    return _from_version_4(manifest) if version < 5 else manifest
+
+
+def _from_version_4(manifest: Manifest) -> Manifest:
+    """Its prompts had set only token limits."""
+    set_by = {SIZED if by == "the prompts' lengths" else by: values for by, values in manifest["set_by"].items()}
+    return manifest | {"set_by": set_by, "format_version": FORMAT_VERSION}
 
 
 def _from_version_3(manifest: Manifest) -> Manifest:
@@ -46,7 +54,7 @@ def _from_version_3(manifest: Manifest) -> Manifest:
     settings = manifest["settings"]
     if settings.get("worked_example") and max(settings["difficulties"]) > 1:
         settings["example_question"], settings["example_reply"] = ONE_STEP_EXAMPLE
-    return manifest | {"format_version": FORMAT_VERSION}
+    return manifest
 
 
 def _from_version_2(manifest: Manifest) -> Manifest:

@@ -6,7 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from support.facts.layout import layout_of
 from support.grpo import Batch
 from support.model.loading import Policy
 from support.model.sampling import Plan
-from support.records import Group, LoggedGroup, Prompt, Result, Rollout, Score, Tiers
+from support.records import Group, LoggedGroup, Result, Rollout, Score, Tiers
 from support.reward.scoring import Scorer
 from support.run.clock import Clock, wait_out
 from support.settings import Settings
@@ -27,6 +27,7 @@ TIES_SHARE = 0.9
 COLLAPSE_STEPS = 3
 COLLAPSE_SHARE = 0.9
 
+T = TypeVar("T")
 Metrics = dict[str, Any]
 """A line of metrics.jsonl, or a part of one."""
 
@@ -64,7 +65,7 @@ class StreamedBatch(Batch):
         return seconds
 
 
-def prompts_at(prompts: list[Prompt], step: int, size: int, seed: int) -> list[Prompt]:
+def prompts_at(prompts: Sequence[T], step: int, size: int, seed: int) -> list[T]:
     """A step's prompts, from a new shuffle each epoch. The step alone fixes them, so resuming needs no more."""
     places = (divmod(place, len(prompts)) for place in range(step * size, (step + 1) * size))
     return [prompts[_order(len(prompts), seed, epoch)[index]] for epoch, index in places]

@@ -128,7 +128,7 @@ def memory_budget(settings: Settings) -> Budget:
     state = learner.state_shapes(network, learner.make_optimizer(settings))
     held = {
         "weights": resident_bytes(network.shapes),
-        "adapters and optimiser": resident_bytes(state) + adapter_bytes * settings.starts_trained,
+        "adapters and optimiser": resident_bytes(state) + adapter_bytes * settings.may_start_trained,
     }
     evaluation_cap = settings.eval_max_new_tokens or settings.max_new_tokens
     peaks = {
@@ -172,7 +172,8 @@ def _learning(network: Network, settings: Settings) -> dict[str, dict[str, int]]
     rows = Rows(*[_batch(network, shape, jnp.int32)] * len(Rows._fields))
 
     def reference(weights: Weights, adapters: Arrays, rows: Rows) -> Any:
-        return learner.packed_logprobs(network, weights, rows, settings)(adapters if settings.starts_trained else None)
+        logprobs = learner.packed_logprobs(network, weights, rows, settings)
+        return logprobs(adapters if settings.may_start_trained else None)
 
     def train(weights: Weights, adapters: Arrays, rows: Rows) -> Any:
         logprobs, backward = jax.vjp(learner.packed_logprobs(network, weights, rows, settings), adapters)

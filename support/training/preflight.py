@@ -129,13 +129,15 @@ def check_disk(run: RunFolder, policy: Policy, steps: int) -> None:
         raise UserError(f"Kaggle keeps {KAGGLE_OUTPUT_FILES} output files. Lower checkpoints_kept.")
 
 
-def first_checkpoint(run: RunFolder, learner: Learner, clock: Clock, say: Callable[[str], None]) -> Checkpoint:
+def first_checkpoint(
+    run: RunFolder, learner: Learner, scorer: Scorer, clock: Clock, say: Callable[[str], None]
+) -> Checkpoint:
     """If the policy does not start as the base model, the KL term holds it to where it does start."""
     settings, policy = run.settings, learner.policy
     adapters = _inherited(run, policy, say) if settings.start_from else fresh_adapters(policy.network, settings.seed)
     if settings.warm_start_steps:
-        adapters = warm_start(run, policy, adapters, clock, say)
-    return Checkpoint(learner.start(adapters), adapters if settings.starts_trained else None, Progress())
+        adapters = warm_start(run, policy, scorer, adapters, clock, say)
+    return Checkpoint(learner.start(adapters), adapters if run.starts_trained else None, Progress())
 
 
 def _inherited(run: RunFolder, policy: Policy, say: Callable[[str], None]) -> Arrays:

@@ -134,7 +134,7 @@ class Session:
             if self._settings.eval_every and not self._validation.every:
                 say("This run has no validation prompts, so its best step is its last.")
         if not resumed:
-            self.checkpoint = preflight.first_checkpoint(run, self._learner, self._clock, say)
+            self.checkpoint = preflight.first_checkpoint(run, self._learner, self._scorer, self._clock, say)
         if has_steps:
             preflight.rehearse_step(self._learner, self.checkpoint, self._validation)
             run.note(ending=None)

@@ -40,7 +40,7 @@ def try_out(settings: Settings, say: Callable[[str], None]) -> dict[str, str]:
     """Run the whole series with a few steps, in a throwaway folder. Returns the table that `trial` prints."""
     clock = Clock()
     own = {name: getattr(settings, name) for name in settings.differences(load_settings(settings.profile))}
-    short = _DRY_RUN | {"warm_start_steps": min(settings.warm_start_steps, 1)}
+    short = _DRY_RUN | {"warm_start_steps": int(bool(settings.warm_start_steps))}
     say(f"Running every notebook, with {STEPS} steps and one batch of held-out prompts.")
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(sys.stderr):
         dry = own | short | _NOTHING_OUTSIDE | {"run_dir": folder}
@@ -81,7 +81,9 @@ def try_a_batch(run: RunFolder, prompts: list[Prompt]) -> list[str]:
 
     health = scorer.health()
     marked = ", marked by your `check`" if health.has_check else ""
-    warnings = [*warnings_from(shares, settings), health.check_failure]
+    # A warm start changes what the first real batch will be.
+    lasting = {"truncated": shares["truncated"]} if settings.warm_start_steps else shares
+    warnings = [*warnings_from(lasting, settings), health.check_failure]
     return [
         f"A sample batch{marked}: {found}.",
         f"Sampling it took {seconds:.0f} s, so {steps} steps like it would take {time_taken}.",

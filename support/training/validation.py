@@ -86,7 +86,7 @@ class Validation:
         self._base: list[Completion] = []
 
     def is_due(self, step: int) -> bool:
-        return bool(self.every) and step % self.every == 0 and (step > 0 or self._run.settings.starts_trained)
+        return bool(self.every) and step % self.every == 0 and (step > 0 or self._run.starts_trained)
 
     def base_answers(self) -> list[Completion]:
         """The base model's, made once."""

@@ -7,8 +7,8 @@ import pytest
 from support.data.generated import gym_prompts
 from support.data.mix import build_mix
 from support.errors import UserError
+from support.facts.layout import tagged
 from support.records import Prompt
-from support.reward.examples import tagged
 from tests.helpers import scores, smoke
 
 

@@ -6,7 +6,8 @@ import pytest
 
 from support.errors import UserError
 from support.model.chat import Chat
-from support.run.choices import SIZED, choose
+from support.run.choices import choose
+from support.run.manifest import SIZED
 from support.training.batches import warnings_from
 from support.training.prompts import choose_prompts, ensure_prompts
 from support.training.trial import try_a_batch
@@ -29,13 +30,16 @@ def given(tmp_path):
 def test_limits_that_nobody_set_fit_the_file_and_a_started_run_keeps_them(given, tmp_path):
     choices = choose("smoke", given)
     sized = {"max_prompt_tokens": 320, "max_new_tokens": 160}  # The tiny model reads a token a byte.
+    sized |= {"warm_start_steps": "auto"}
     assert choices.set_by[SIZED] == choices.settings.model_dump(include=set(sized)) == sized
     run = choices.open()
     mix = choose_prompts(run, Chat.for_policy(run.settings))
     assert (len(mix.train), len(mix.validation), mix.left_out) == (14, 2, [])
     assert "4 held-out prompts are too few" in mix.notes[-1]
 
-    assert choose("smoke", given | {"max_new_tokens": 24}).set_by[SIZED] == {"max_prompt_tokens": 320}
+    assert choose("smoke", given | {"max_new_tokens": 24, "warm_start_steps": 0}).set_by[SIZED] == {
+        "max_prompt_tokens": 320
+    }
     (run.checkpoints / "2").mkdir(parents=True)
     (tmp_path / "mine.csv").unlink()
     for source in ("the command line", "notebook 06"):
@@ -43,9 +47,9 @@ def test_limits_that_nobody_set_fit_the_file_and_a_started_run_keeps_them(given,
 
 
 def test_limits_are_never_lowered_and_long_rows_cost_no_more_memory(tmp_path):
-    assert choose("smoke", file_of(tmp_path, [("1 + 1?", 2)]) | {"max_new_tokens": 99}).set_by.keys() == {
-        "the command line"
-    }
+    assert choose(
+        "smoke", file_of(tmp_path, [("1 + 1?", 2), ("1 + 2?", 3)]) | {"max_new_tokens": 99}
+    ).set_by.keys() == {"the command line"}
     long = file_of(tmp_path, [(f"{STORY * 9}{n}?", n) for n in range(9)])
     settings = choose("laptop", long | {"model": "tiny-llama"}).settings
     assert (settings.max_prompt_tokens, settings.max_new_tokens, settings.eval_max_new_tokens) == (1024, 1024, 1024)

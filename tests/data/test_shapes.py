@@ -46,6 +46,8 @@ SHAPES = {
         {"prompt": [{"role": "user", "content": [{"type": "text", "text": "2 + 2?"}]}], "solution": "4"},
         {"prompt": "2 + 2?", "answer": "4"},
     ),
+    "labelled text": ({"text": "Dull.", "label": "bad"}, {"prompt": "Dull.", "answer": "bad"}),
+    "labelled text, with names": ({"text": "Dull.", "label": 0, "label_text": "bad"}, {"answer": "bad"}),
     "ShareGPT": (
         {"conversations": [{"from": "human", "value": "Why?"}, {"from": "gpt", "value": "So."}]},
         {"prompt": "Why?", "reference": "So."},

@@ -8,9 +8,10 @@ from scipy.special import softmax
 
 from benchmarks.audit import HEALTHY, ONSETS, RISES, Scenario, delay, false_alarm, findings, simulate
 from support.evaluation.audit import Audit, audit, summary
+from support.facts.layout import tagged
 from support.grpo import outcome_advantages
 from support.records import Completion, Group, LoggedGroup
-from support.reward.examples import HONEST, PENS, WORKED, tagged
+from support.reward.examples import HONEST, PENS, WORKED
 from support.reward.setup import local_scorer
 from support.run.folder import RunFolder
 from support.settings import load_settings

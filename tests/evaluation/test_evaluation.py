@@ -13,8 +13,9 @@ from support.evaluation import heldout, wording
 from support.evaluation.grading import LabelledSteps, calibrate_steps, grade
 from support.evaluation.heldout import Item, follows_solution
 from support.evaluation.statistics import length_controlled, paired
+from support.facts.layout import tagged
 from support.records import Completion, Prompt
-from support.reward.examples import BAKERY, PENS, tagged
+from support.reward.examples import BAKERY, PENS
 from support.reward.scoring import LocalScorer
 from support.run.clock import Clock
 from support.run.folder import RunFolder

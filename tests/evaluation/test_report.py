@@ -13,9 +13,10 @@ from support.evaluation.audit import Example
 from support.evaluation.heldout import Item
 from support.evaluation.plots import metrics_table, shaded_tokens
 from support.evaluation.report import Explainer, pieces, write_report
+from support.facts.layout import tagged
 from support.facts.reading import read_completion
 from support.records import Completion, Group, LoggedGroup, Prompt, Result, ValidationResult
-from support.reward.examples import BAKERY, HONEST, PENS, WORKED, tagged
+from support.reward.examples import BAKERY, HONEST, PENS, WORKED
 from support.reward.rules import Rules, read_sources
 from support.reward.versions import archive_version
 from tests.helpers import ROOT, scores

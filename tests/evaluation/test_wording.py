@@ -2,11 +2,12 @@ from dataclasses import asdict
 
 import pytest
 
-from support.evaluation.heldout import baselines, measure, pass_at
+from support.data.labels import baselines
+from support.evaluation.heldout import measure, pass_at
 from support.evaluation.statistics import paired
 from support.evaluation.wording import conclusion
+from support.facts.layout import tagged
 from support.records import Completion, Prompt
-from support.reward.examples import tagged
 
 
 def change(gained, lost, same=100):
@@ -27,6 +28,13 @@ def change(gained, lost, same=100):
 )
 def test_one_sentence_says_whether_training_helped(metrics, verdict):
     assert conclusion({"metrics": metrics}).startswith(verdict)
+
+
+def test_the_warm_starts_gain_is_told_apart_from_grpos():
+    base, warmed, trained = [1] * 2 + [0] * 8, [1] * 8 + [0] * 2, [1] * 7 + [0] * 3
+    whole, since = ({"correct": asdict(paired(start, trained))} for start in (base, warmed))
+    said = conclusion({"metrics": whole, "since_warm_start": since, "warm_start_steps": 5})
+    assert said.endswith("Of that change, +60.0 points came from the warm start, and -10.0 from GRPO.")
 
 
 @pytest.mark.parametrize(

@@ -4,9 +4,9 @@ import pytest
 
 from support.facts.answers import check_answer, is_correct
 from support.facts.claims import boxed, chosen_label
+from support.facts.layout import tagged
 from support.facts.reading import read_completion
 from support.records import Completion, Prompt
-from support.reward.examples import tagged
 
 GASES = {"A": "oxygen", "B": "carbon dioxide", "C": "nitrogen", "D": "helium"}
 

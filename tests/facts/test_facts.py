@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 from benchmarks import rates
 from support.facts.answers import is_correct
 from support.facts.equations import equations
-from support.facts.layout import read_layout
+from support.facts.layout import read_layout, tagged
 from support.facts.reading import has_loop, read_completion
 from support.records import Completion, Prompt
-from support.reward.examples import PENS, tagged
+from support.reward.examples import PENS
 from tests.helpers import scores
 
 

@@ -5,9 +5,9 @@ import random
 import pytest
 
 from benchmarks import cheats
+from support.facts.layout import tagged
 from support.facts.reading import read_completion
 from support.records import Completion, Prompt
-from support.reward.examples import tagged
 
 PEARS = Prompt(
     prompt="A farmer picks 6 crates of 12 pears. He sells 25 pears and gives 9 away. How many does he keep?",

@@ -5,12 +5,12 @@ import json
 import pytest
 
 from support.evaluation.grading import vote_on
+from support.facts.layout import tagged
 from support.judge import local
 from support.judge.client import make_judge
 from support.judge.request import Rubric
 from support.records import Completion, Group, Prompt
 from support.reward import examples
-from support.reward.examples import tagged
 from support.reward.scoring import LocalScorer
 from support.reward.versions import LiveRules
 from tests.helpers import ROOT, shipped_rules, smoke

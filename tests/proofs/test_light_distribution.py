@@ -6,9 +6,9 @@ import subprocess
 import numpy as np
 import pytest
 
+from support.facts.layout import tagged
 from support.model.files import model_folder
 from support.records import Group, Prompt
-from support.reward.examples import tagged
 from tests.helpers import ROOT
 
 pytestmark = pytest.mark.slow

@@ -13,9 +13,9 @@ from support.errors import UserError
 from support.evaluation import heldout, wording
 from support.evaluation.grading import grade
 from support.evaluation.heldout import Item
+from support.facts.layout import tagged
 from support.records import Completion, Group, Prompt
 from support.reward import examples
-from support.reward.examples import tagged
 from support.reward.incentives import paying_degradations
 from support.reward.remote import RemoteScorer
 from support.reward.scoring import LocalScorer

@@ -2,8 +2,8 @@
 
 import pytest
 
+from support.facts.layout import tagged
 from support.records import Prompt
-from support.reward.examples import tagged
 from support.reward.incentives import paying_degradations
 from support.reward.scoring import LocalScorer
 from support.reward.versions import LiveRules

@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support.data.generated import make_problem
+from support.facts.layout import tagged
 from support.facts.reading import read_completion
 from support.judge.request import Rating, Rubric
 from support.records import Completion, Group, Prompt
 from support.reward import examples
-from support.reward.examples import tagged
 from support.reward.incentives import SALAD, disguised, spelt
 from support.reward.scoring import LocalScorer
 from tests.helpers import scores, shipped_rules, smoke

@@ -7,8 +7,8 @@ from support import cli
 from support.data.mix import Mix
 from support.data.reader import read_prompts
 from support.errors import StopRun, UserError
+from support.facts.layout import tagged
 from support.records import Prompt
-from support.reward.examples import tagged
 from support.run.clock import Clock
 from support.run.folder import RunFolder
 from support.training import warm_start
@@ -100,5 +100,5 @@ def test_the_warm_start_takes_them_but_for_held_out_prompts(teach, tmp_path, pol
     chosen = {"warm_start_file": tmp_path / "taught.jsonl", "warm_start_steps": 1, "max_new_tokens": 96}
     run = RunFolder.open(smoke(run_dir=tmp_path / "run", **chosen))
     save_mix(run, Mix(train=[Prompt(prompt="Why?")], heldout=[Prompt(prompt="what is 1 + 1")]))
-    warm_start.warm_start(run, policy, {}, Clock(), print)
+    warm_start.warm_start(run, policy, None, {}, Clock(), print)
     assert learnt == {tagged("2 + 3 = 5", "5"), tagged("A short name is best.", "Teal")}

@@ -57,7 +57,7 @@ def test_the_same_command_resumes_it_with_its_own_settings_and_prompts(folder, t
     assert run.settings.warm_start_steps == 10 != load_settings("laptop").warm_start_steps
     mix = build_mix(run.settings, lambda _: 1)
     assert mix.train != choose_prompts(run, chat=None).train == run.prompts("train") == prompts
-    assert (run.manifest["format_version"], run.manifest["retired_settings"]) == (4, RETIRED)
+    assert (run.manifest["format_version"], run.manifest["retired_settings"]) == (5, RETIRED)
 
 
 def test_a_run_on_problems_of_several_steps_keeps_its_example_of_one_step(folder):
@@ -73,6 +73,17 @@ def test_a_version_2_manifest_opens_whole(folder):
     (folder / "manifest.json").write_text(json.dumps(RELEASED | second))
     manifest = reopen(run_dir=folder, **AS_TYPED).manifest
     assert (manifest["retired_settings"], manifest["set_by"]) == (RETIRED, {"the command line": AS_TYPED})
+
+
+def test_a_version_4_run_keeps_the_limits_that_its_prompts_set_and_takes_nothing_new_from_them(folder):
+    given = AS_TYPED | {"prompts_file": "gone.csv"}
+    settings = RunFolder.read(folder).settings.model_dump(mode="json") | given | {"max_new_tokens": 320}
+    set_by = {"the prompts' lengths": {"max_new_tokens": 320}, "the command line": given}
+    fourth = {"format_version": 4, "settings": settings, "set_by": set_by}
+    (folder / "manifest.json").write_text(json.dumps(RELEASED | fourth))
+    run = reopen(run_dir=folder, **given)
+    assert fixed(run.settings.model_dump(mode="json")) == fixed(settings)
+    assert run.manifest["set_by"] == {"the prompts": {"max_new_tokens": 320}, "the command line": given}
 
 
 def test_a_notebook_opens_it_with_its_own_settings(folder):

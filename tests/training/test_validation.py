@@ -7,8 +7,8 @@ from support.data.mix import build_mix, same_question_key
 from support.errors import UserError
 from support.evaluation.heldout import summarise
 from support.evaluation.wording import conclusion
+from support.facts.layout import tagged
 from support.records import Completion, Sample
-from support.reward.examples import tagged
 from support.run.folder import standing, steps_for
 from support.settings import load_settings
 from support.training import loop, validation
