@@ -160,6 +160,8 @@ class TrainingSettings(Section):
     warm_start_steps: Literal["auto"] | Whole = 0
     """Supervised steps before GRPO, on solved prompts. The result is the KL reference. `auto` takes some only if
     the base model does little better than guessing, and is the default with a `prompts_file`."""
+    warm_start_batch: Whole = 0
+    """Solutions in each of those steps. 0 is as many as a GRPO step samples."""
     warm_start_file: Location = ""
     """The prompts for those steps, such as `teach` writes. Empty means the run's own training prompts."""
     warm_start_learning_rate: Positive = 1e-4
@@ -428,6 +430,10 @@ class Settings(
     @property
     def samples_per_step(self) -> int:
         return self.prompts_per_step * self.generations
+
+    @property
+    def solutions_per_warm_step(self) -> int:
+        return self.warm_start_batch or self.samples_per_step
 
     @property
     def row_tokens(self) -> int:

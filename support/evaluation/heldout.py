@@ -100,7 +100,7 @@ def summarise(run: RunFolder, step: int, items: Sequence[Item], asked: int) -> E
     unscored = Counter(item.votes for item in items if isinstance(item.votes, str))
     unscored["not answered before the time limit"] = asked - len(items)
     settings, metrics = run.settings, _compare(rows)
-    solutions = (step + run.warm_start_steps) * settings.samples_per_step
+    solutions = step * settings.samples_per_step + run.warm_start_steps * settings.solutions_per_warm_step
     gain = 100 * (metrics["correct"]["trained"] - metrics["correct"]["base"]) if "correct" in metrics else None
     judge = settings.for_evaluation
     return {

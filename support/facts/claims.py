@@ -75,8 +75,8 @@ def phrase(text: str) -> str:
 
 
 def plain_label(text: str) -> str:
-    """A label without what does not tell it from another: its case and a full stop."""
-    return text.strip().rstrip(".").casefold()
+    """A label without what does not tell it from another: its case, its letters' width and a full stop."""
+    return unicodedata.normalize("NFKC", text).strip().rstrip(".").casefold()
 
 
 def lone_number(text: str) -> Number | None:

@@ -19,6 +19,8 @@ SAMPLE, GENERATED_SAMPLE = 2000, 100
 MOST_TOKENS = 1024
 """No limit is raised past this unless the user asks."""
 MOST_EXAMPLE_TOKENS = 384
+WARM_START_BATCH = 12
+"""At the same cost, steps of 12 taught a file of labels far more than steps of 36."""
 OPEN_ENDED_TOKENS = 256
 ROW_TOKENS_WITHOUT_REMAT = 1024
 FEWEST_ROWS = 2
@@ -46,6 +48,8 @@ def suited_settings(settings: Settings, named: Collection[str]) -> dict[str, Any
         chosen["example_question"], chosen["example_reply"] = example
     if solved and "warm_start_steps" not in named and not settings.may_start_trained:
         chosen["warm_start_steps"] = "auto"
+        if "warm_start_batch" not in named:
+            chosen["warm_start_batch"] = WARM_START_BATCH
     return chosen | _limits(settings.model_copy(update=chosen), named, [*mix.train, *mix.heldout, *mix.validation])
 
 

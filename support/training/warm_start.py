@@ -26,18 +26,17 @@ from support.training.validation import answer
 
 SAMPLED_PROMPTS = 64
 LEAST_RIGHT = 0.1
-EPOCHS, MOST_STEPS = 8, 60
+EPOCHS, MOST_STEPS = 6, 180
 """Of a warm start that sizes itself."""
+SAY_EVERY = 30
 
 
 def warm_start(
     run: RunFolder, policy: Policy, scorer: Scorer, adapters: Arrays, clock: Clock, say: Callable[[str], None]
 ) -> Arrays:
-    """The adapters after `warm_start_steps`, each on as many solutions as a GRPO step samples.
-
-    `auto` is settled here, and the run records what it came to.
-    """
+    """The adapters after `warm_start_steps`. `auto` is settled here, and the run records what it came to."""
     settings, chat = run.settings, policy.chat
+    size = settings.solutions_per_warm_step
 
     def rollout(prompt: Prompt, solution: str) -> Rollout:
         return written(prompt, chat.ask(prompt), chat.reply(solution))
@@ -52,7 +51,7 @@ def warm_start(
     usable = [each for each in solved if fits(rollout(*each))]
     if settings.warm_start_steps == "auto":
         is_needed = usable and _has_too_little_to_start_from(run, policy, scorer, adapters, say)
-        steps = min(math.ceil(EPOCHS * len(usable) / settings.samples_per_step), MOST_STEPS)
+        steps = min(math.ceil(EPOCHS * len(usable) / size), MOST_STEPS)
         run.note(warm_start_steps=steps if is_needed else 0)
     if not (steps := run.warm_start_steps):
         say("GRPO starts from the model as it is, with no warm start.")
@@ -69,15 +68,17 @@ def warm_start(
 
     learner = Learner(policy, settings.model_copy(update={"temperature": 1.0, "beta": 0}))
     state = learner.start(adapters)
-    no_advantages = np.zeros((settings.samples_per_step, settings.max_new_tokens))
+    no_advantages = np.zeros((size, settings.max_new_tokens))
     for step in range(steps):
         if clock.left() <= 0:
             raise UserError("The time limit came during the warm start. Lower warm_start_steps.")
-        rollouts = [rollout(*each) for each in prompts_at(usable, step, settings.samples_per_step, settings.seed)]
+        rollouts = [rollout(*each) for each in prompts_at(usable, step, size, settings.seed)]
         rate = settings.warm_start_learning_rate * (1 - step / steps)
         state, metrics = learner.update(state, rollouts, no_advantages, supervised_loss, rate)
         if "non_finite" in metrics:
             raise UserError("A gradient of the warm start is not finite. Lower warm_start_learning_rate.")
+        if (step + 1) % SAY_EVERY == 0:
+            say(f"Warm start: {step + 1} of {steps} steps are done.")
     return state.adapters
 
 

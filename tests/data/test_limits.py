@@ -30,7 +30,7 @@ def given(tmp_path):
 def test_limits_that_nobody_set_fit_the_file_and_a_started_run_keeps_them(given, tmp_path):
     choices = choose("smoke", given)
     sized = {"max_prompt_tokens": 320, "max_new_tokens": 160}  # The tiny model reads a token a byte.
-    sized |= {"warm_start_steps": "auto"}
+    sized |= {"warm_start_steps": "auto", "warm_start_batch": 12}
     assert choices.set_by[SIZED] == choices.settings.model_dump(include=set(sized)) == sized
     run = choices.open()
     mix = choose_prompts(run, Chat.for_policy(run.settings))
