@@ -14,7 +14,13 @@ MOST_NUMERIC_LABELS = 6
 ROWS_A_LABEL = 5
 
 
-def answer_set(prompts: Sequence[Prompt]) -> list[str] | None:
+def with_answer_set(prompts: Sequence[Prompt]) -> list[Prompt]:
+    """The prompts, each with the labels of them all, so that another label is known to be wrong."""
+    labels = _answer_set(prompts)
+    return [prompt.model_copy(update={"answer_set": labels}) if labels else prompt for prompt in prompts]
+
+
+def _answer_set(prompts: Sequence[Prompt]) -> list[str] | None:
     """The gold answers in order, if they are a small closed set of labels: few, and each given several times."""
     answers = [prompt.answer.strip() for prompt in prompts if prompt.answer and not prompt.choices]
     # Of the ways in which a label is written, the commonest stands for it.

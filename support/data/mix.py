@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from support.data import generated
-from support.data.labels import answer_set
+from support.data.labels import with_answer_set
 from support.data.reader import OwnPrompts, read_prompts
 from support.data.tables import hub_rows, read_json_rows
 from support.errors import UserError
@@ -177,8 +177,7 @@ def _add_own(mix: Mix, chooser: _Chooser, settings: DataSettings) -> None:
             f"{name} has {len(prompts)} distinct prompts within max_prompt_tokens ({settings.max_prompt_tokens}). "
             "At least two are needed: one to train on and one to hold out."
         )
-    if labels := answer_set(prompts):
-        prompts = [each.model_copy(update={"answer_set": labels}) for each in prompts]
+    prompts = with_answer_set(prompts)
     random.Random(settings.seed).shuffle(prompts)
     # The worked example gives its own answer away, so it goes last, among the training prompts.
     prompts.sort(key=lambda prompt: prompt.question == settings.example_question)

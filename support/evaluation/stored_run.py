@@ -13,6 +13,7 @@ import pandas as pd
 from orbax.checkpoint import v1 as ocp
 
 from support.data import generated
+from support.data.labels import with_answer_set
 from support.data.mix import own_prompts, same_question_key
 from support.errors import UserError
 from support.evaluation.card import model_card
@@ -170,7 +171,7 @@ def _with_room_for(prompts: Sequence[Prompt], settings: Settings) -> Settings:
 
 def _all_of(run: RunFolder, file: str, columns: Mapping[str, str], say: Callable[[str], None]) -> list[Prompt]:
     found = own_prompts(file, columns, run.settings.heldout_count)
-    prompts = [prompt for _, prompt in found.rows]
+    prompts = with_answer_set([prompt for _, prompt in found.rows])
     seen = {same_question_key(prompt) for split in ("train", "validation") for prompt in run.prompts(split)}
     leaked = sum(same_question_key(prompt) in seen for prompt in prompts)
     for note in found.notes:

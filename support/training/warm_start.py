@@ -108,7 +108,7 @@ def _has_too_little_to_start_from(
     asked = [prompt for prompt in train if prompt.answer][:SAMPLED_PROMPTS]
     answers = answer(policy, adapters, asked, run.settings)
     groups = [Group.of(prompt, [each]) for prompt, each in zip(asked, answers, strict=True)]
-    results = scorer.score(groups, use_judge=False)
+    results = scorer.score(groups)
     marks = [bool(score.facts.correct) for result in results for score in result.scores]
     if not marks:
         return False
