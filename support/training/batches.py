@@ -176,7 +176,9 @@ def warnings_from(shares: Mapping[str, float], settings: Settings) -> list[str]:
             f"{shares['unsure']:.0%} of the first answers could not be checked, and earn nothing, like wrong ones. "
             "If some are right, set a judge, add aliases, or mend or add a `check` in reward.py."
         )
-    if shares.get("no_signal") == 1:
+    if shares.get("no_signal") == shares.get("correct") == 1:
+        warnings.append("Every answer of the first batch was right, so GRPO has little left to teach on these prompts.")
+    elif shares.get("no_signal") == 1:
         warnings.append(
             "No group of the first batch gave any signal, so it teaches nothing. Use prompts that the model sometimes "
             "gets right, raise generations or temperature, or set warm_start_steps. A loss_fn must use `logprobs`."

@@ -9,7 +9,6 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-import jax
 import numpy as np
 
 from support.judge.client import Judge, VerdictCache, make_judge
@@ -78,6 +77,8 @@ def try_a_batch(run: RunFolder, prompts: list[Prompt]) -> list[str]:
     time_taken = f"{low} to {high} minutes" if high > 1 else "under a minute"
     if settings.time_limit_hours:
         time_taken += f", or less to end within {settings.time_limit_hours:g} hours"
+    if settings.warm_start_steps:
+        time_taken += ", after any warm start"
 
     health = scorer.health()
     marked = ", marked by your `check`" if health.has_check else ""
@@ -92,22 +93,12 @@ def try_a_batch(run: RunFolder, prompts: list[Prompt]) -> list[str]:
 
 
 def _timed_rollouts(settings: Settings, prompts: list[Prompt]) -> tuple[list[Rollout], float]:
-    """The base model's first batch, and the seconds that it took apart from compiling."""
-    compiling: list[float] = []
-
-    def listen(event: str, duration_secs: float, **_: object) -> None:
-        if event.endswith(("backend_compile_duration", "mlir_module_duration")):
-            compiling.append(duration_secs)
-
+    """The base model's first batch, and the seconds that it takes once it has been compiled."""
     policy = load_policy(settings)
     adapters = fresh_adapters(policy.network, settings.seed)
-    jax.monitoring.register_event_duration_secs_listener(listen)
+    roll_out(policy, adapters, prompts, 0, settings)
     began = time.perf_counter()
-    try:
-        rollouts = roll_out(policy, adapters, prompts, 0, settings)
-    finally:
-        jax.monitoring.unregister_event_duration_listener(listen)
-    return rollouts, time.perf_counter() - began - sum(compiling)
+    return roll_out(policy, adapters, prompts, 0, settings), time.perf_counter() - began
 
 
 def _untrained_schedule(run: RunFolder, clock: Clock, judge: Judge | None, sample_seconds: float) -> Schedule:

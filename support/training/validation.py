@@ -1,6 +1,7 @@
 """Have a checkpoint answer prompts, and validate it during training, to watch the run and choose its best step."""
 
 import itertools
+import math
 import statistics
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -26,8 +27,9 @@ def evaluation_plan(policy: Policy, settings: Settings, generations: int = 1) ->
 
 
 def _in_batches(policy: Policy, prompts: list[list[int]], most: int) -> Iterator[tuple[list[list[int]], int]]:
-    """The prompts in batches of one size, each with how many of its rows are not filler."""
-    size = min(most, len(prompts))
+    """The prompts in even batches of at most about `most`, each with how many of its rows are not filler."""
+    batches = max(math.ceil(len(prompts) / most), 1)
+    size = math.ceil(len(prompts) / batches)
     size += -size % policy.network.mesh.shape["fsdp"]
     for batch in itertools.batched(prompts, max(size, 1)):
         yield [*batch, *batch[:1] * (size - len(batch))], len(batch)
