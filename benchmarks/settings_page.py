@@ -6,9 +6,9 @@ from typing import Literal, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
-from support.settings import SECTIONS
+from support.sections import SECTIONS
 
-MARK = "<!-- `make docs` writes all that follows, from support/settings.py. -->\n"
+MARK = "<!-- `make docs` writes all that follows, from support/sections.py. -->\n"
 
 
 def _row(name: str, field: FieldInfo) -> str:

@@ -14,7 +14,8 @@ import typer
 from support.errors import Interrupted, UserError
 from support.hosts import quieten
 from support.records import MAX_GROUP_SIZE, Group, Prompt
-from support.settings import JudgeKind, Settings, load_settings
+from support.sections import JudgeKind
+from support.settings import Settings, load_settings
 
 SCORE_BATCH, GYM_SHOWN = 256, 20
 

@@ -18,7 +18,7 @@ from tunix.rl.common import compute_kl_divergence
 from support.errors import StopRun
 from support.facts.layout import Layout, read_layout
 from support.records import DISQUALIFIED, TAGS, Rollout, Score, Span, Step
-from support.settings import TrainingSettings
+from support.sections import TrainingSettings
 
 OVERRUN = 0.2
 """The share of `max_new_tokens`, at its end, that takes the blame for a cut-off."""

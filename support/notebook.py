@@ -18,7 +18,8 @@ from support.redaction import VARIABLES, redacted, secrets_in
 from support.run.choices import SUITED, Choices, choose
 from support.run.folder import RunFolder
 from support.run.manifest import SIZED, read_manifest
-from support.settings import IS_PATH, CellSettings, DataSettings, Settings, load_settings
+from support.sections import IS_PATH, CellSettings, DataSettings
+from support.settings import Settings, load_settings
 
 _NOTEBOOKS = Path("notebooks")
 Namespace = dict[str, Any]

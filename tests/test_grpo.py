@@ -8,7 +8,7 @@ from support.facts.layout import tagged
 from support.grpo import Tokens, grpo_loss, outcome_advantages, token_advantages, token_weights
 from support.records import Completion, Step
 from support.reward.examples import PENS, THOUGHTS
-from support.settings import TrainingSettings
+from support.sections import TrainingSettings
 from tests.helpers import scores
 
 THOUGHT = TrainingSettings(credit="thought", credit_alpha=0.7)

@@ -6,8 +6,8 @@ import re
 from tests.helpers import ROOT
 
 # A part may import only those before it.
-ORDER = ["errors", "hosts", "records", "redaction", "facts", "settings", "data", "model", "run", "judge", "reward"]
-ORDER += ["grpo", "training", "evaluation", "notebook", "cli"]
+ORDER = ["errors", "hosts", "records", "redaction", "facts", "sections", "settings", "data", "model", "run"]
+ORDER += ["judge", "reward", "grpo", "training", "evaluation", "notebook", "cli"]
 
 
 def test_no_part_imports_a_later_one():
@@ -18,4 +18,4 @@ def test_no_part_imports_a_later_one():
             if isinstance(node, ast.ImportFrom) and re.match(r"support\b(?!.run.storage)", node.module):
                 imports |= {(part, f"{node.module}.{alias.name}".split(".")[1]) for alias in node.names}
     assert [(part, used) for part, used in imports if ORDER.index(used) > ORDER.index(part)] == []
-    assert {used for part, used in imports if part == "data"} <= {"data", "errors", "records", "facts", "settings"}
+    assert {used for part, used in imports if part == "data"} <= {"data", "errors", "records", "facts", "sections"}

@@ -3,7 +3,8 @@ import yaml
 
 from benchmarks import settings_page
 from support.errors import UserError
-from support.settings import FIXED_SETTINGS, Settings, load_settings
+from support.sections import FIXED_SETTINGS
+from support.settings import Settings, load_settings
 from tests.helpers import ROOT, command
 
 

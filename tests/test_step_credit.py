@@ -12,7 +12,8 @@ from support.judge.request import Rating
 from support.records import Completion, Group, Prompt
 from support.reward.setup import local_scorer
 from support.reward.verdicts import step_verdicts
-from support.settings import TrainingSettings, load_settings
+from support.sections import TrainingSettings
+from support.settings import load_settings
 from tests.helpers import scores
 
 LINES = ["Ann finds 3 pens. 5 + 3 = 8", "Ann loses 6 pens. 8 - 6 = 2", "Ann buys 7 pens. 2 + 7 = 9"]

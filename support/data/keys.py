@@ -30,6 +30,9 @@ _NUMBER = r"-?\d[\d,]*(?:\.\d+)?(?:/\d+)?"
 _FINAL_LINE = re.compile(r"(?<!#)####(?!#)[ \t]*([^\n#]+)(?:\nThe answer is:? [^\n]*)?\Z")
 _ANSWER_BLOCK = re.compile(r"(.*)<answer>(.*?)</answer>(?!\s*</\w\w)", re.I | re.S)
 _ONE_BLOCK = re.compile(r"<([\w-]+)>(.*)</\1>", re.I | re.S)
+_AFTER_THINKING = re.compile(
+    rf"<(think|thinking|reasoning)>(?P<working>.*)</\1>\s*(?P<result>[^<\s][^<]{{0,{MAX_STATED_CHARS}}})", re.I | re.S
+)
 _PART = re.compile(r"(?<!\S)\(?(?:[a-h]|i{1,3}|iv|[1-9])\)")
 _ANSWER_IS = re.compile(
     r"(?:\A|(?<=[.!?\n]))[ *]*(?:(?:so|thus|therefore),? )?(?:the )?(?:final )?answer(?: is:?|:)(?:\*\*)? (?=\S)", re.I
@@ -106,6 +109,9 @@ def read_gold(value: Any, column: str, question: str, any_is_right: bool = False
                 f"the answer {text!r} looks like {damage}; format the column as Text and type it again, "
                 f"or keep it as it is (--column answer_text={column})"
             )
+    if thought := _AFTER_THINKING.fullmatch(text):
+        gold = marked_result(thought["result"], question) or Gold(thought["result"])
+        return replace(gold, working=thought["working"].strip())
     return marked_result(text, question) or Gold(text)
 
 

@@ -19,7 +19,7 @@ from support.data.tables import hub_rows, read_json_rows
 from support.errors import UserError
 from support.facts.claims import boxed
 from support.records import Prompt
-from support.settings import DataSettings
+from support.sections import DataSettings
 
 # For each domain, its source and its share of the open-ended or of the verifiable prompts.
 OPEN_ENDED = {

@@ -17,7 +17,8 @@ from support.run.choices import PROVENANCE
 from support.run.folder import RunFolder, exclusively, standing
 from support.run.manifest import Manifest
 from support.run.storage import write_whole
-from support.settings import IS_PATH, DataSettings, LengthSettings, Settings, TrainingSettings
+from support.sections import IS_PATH, DataSettings, LengthSettings, TrainingSettings
+from support.settings import Settings
 
 Recipe = dict[str, Any]
 # Named one by one where a section may hold an address or a secret, so that a new setting is private until added.

@@ -31,7 +31,8 @@ from support.run.choices import PROVENANCE
 from support.run.clock import Clock
 from support.run.folder import RunFolder, exclusively, standing, steps_for
 from support.run.storage import write_whole, writing_to
-from support.settings import CellSettings, Settings
+from support.sections import CellSettings
+from support.settings import Settings
 from support.training.preflight import recorded_functions
 from support.training.validation import answer, draw
 

@@ -18,7 +18,8 @@ import httpx2
 from support.errors import UserError
 from support.redaction import revealed, secrets_in
 from support.run.clock import Clock
-from support.settings import JudgeSettings, Settings
+from support.sections import JudgeSettings
+from support.settings import Settings
 
 # US dollars for a million tokens in and out, on the paid standard tier, as listed for January 2027.
 LISTED = {

@@ -23,7 +23,7 @@ from support.judge.request import (
     Unreadable,
 )
 from support.run.clock import Clock
-from support.settings import SMOLLM2, JudgeSettings
+from support.sections import SMOLLM2, JudgeSettings
 
 MOST_OUTPUT_TOKENS = 65_536
 LEAST = "minimal"

@@ -11,7 +11,7 @@ from support.errors import StopRun
 from support.judge.apis import bounded_client, is_loopback, prices_for, redact, secret_forms
 from support.judge.request import BadVerdict, CutOff, RateLimited, Reply, Request, TimedOut, TransientError, Unreadable
 from support.run.clock import Clock
-from support.settings import JudgeSettings
+from support.sections import JudgeSettings
 
 _ABOUT_CONTENT = ("context", "too long", "content_filter", "content_policy", "invalid_prompt", "content exists risk")
 CONTEXT_UNIT, CONTEXT_SLACK = 2048, 4

@@ -15,7 +15,7 @@ from support.errors import UserError
 from support.facts.layout import retagged
 from support.model.files import declared_stop_tokens, model_folder
 from support.records import TAGS, Completion, Prompt, Sample, Span
-from support.settings import DataSettings
+from support.sections import DataSettings
 
 # Private-use characters stand for our texts while a chat template is rendered.
 _SLOT, _REPLY_SLOT, _SYSTEM_SLOT = "\ue000", "\ue001", "\ue002"

@@ -16,7 +16,8 @@ from support.model.files import check_models, suited_mesh
 from support.run.folder import RunFolder, steps_for
 from support.run.manifest import COMMAND_LINE, SIZED, SetBy, find_run, origin, read_manifest
 from support.run.own_task import suited_settings
-from support.settings import FIXED_SETTINGS, LengthSettings, Settings, checked, load_settings, named_in_file
+from support.sections import FIXED_SETTINGS, LengthSettings
+from support.settings import Settings, checked, load_settings, named_in_file
 
 PROVENANCE = "training.json"
 """In an exported folder: the run, step and base model that it came from."""

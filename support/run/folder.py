@@ -18,7 +18,8 @@ from support.records import LoggedGroup, Prompt, ValidationResult
 from support.run import backup
 from support.run.manifest import Manifest, SetBy, new_manifest, origin, read_manifest, saved_steps, write_manifest
 from support.run.storage import write_whole, writing_to
-from support.settings import FIXED_SETTINGS, RECIPE_SETTINGS, Settings
+from support.sections import FIXED_SETTINGS, RECIPE_SETTINGS
+from support.settings import Settings
 
 LOGS = ("rollouts.jsonl", "metrics.jsonl")
 _PACKAGES = ("show-your-work", "google-tunix", "jax", "flax", "qwix", "optax", "orbax-checkpoint", "math-verify")

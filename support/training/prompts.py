@@ -12,7 +12,7 @@ from support.model.chat import Chat
 from support.records import Prompt
 from support.run.folder import RunFolder
 from support.run.storage import write_whole
-from support.settings import DataSettings
+from support.sections import DataSettings
 
 
 def _recipe(run: RunFolder) -> dict:

@@ -19,7 +19,7 @@ from support.reward.scoring import Scorer
 from support.run.clock import Clock
 from support.run.folder import RunFolder
 from support.run.own_task import solutions
-from support.settings import TrainingSettings
+from support.sections import TrainingSettings
 from support.training.batches import prompts_at
 from support.training.learner import Learner
 from support.training.validation import answer

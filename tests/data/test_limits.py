@@ -78,3 +78,5 @@ def test_each_fault_of_a_first_batch_has_its_warning():
     for change, remedy in (({"unsure": 0.9}, "check"), ({"no_signal": 1}, "temperature"), ({"correct": 0}, "easier")):
         (warning,) = warnings_from(healthy | change, smoke())
         assert remedy in warning
+    (warning,) = warnings_from(healthy | {"no_signal": 1, "correct": 1}, smoke())
+    assert "little left to teach" in warning

@@ -10,7 +10,7 @@ from support.data import generated
 from support.data.mix import SOURCES, build_mix, same_question_key
 from support.errors import UserError
 from support.records import Prompt
-from support.settings import DataSettings
+from support.sections import DataSettings
 
 CATEGORIES = ["creative_writing", "brainstorming", "summarization", "open_qa", "classification"]
 

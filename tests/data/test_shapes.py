@@ -271,6 +271,12 @@ def test_answer_tags_hold_the_gold_answer_and_the_rest_is_the_reference(read, te
     assert (prompt.answer, prompt.reference) == ("8", reference)
 
 
+@pytest.mark.parametrize("result", ["8", "\n\nThe answer is 8.", r" \boxed{8}"])
+def test_a_gold_answer_may_follow_its_thinking(read, result):
+    ((_, prompt),) = read({"question": "Sum?", "answer": f"<think>\n5 + 3 = 8\n</think>{result}"}).rows
+    assert (prompt.answer, prompt.reference) == ("8", "5 + 3 = 8")
+
+
 def test_a_long_answer_block_is_a_response_to_an_open_question(read):
     reply = f"<reasoning>Plan.</reasoning><answer>{'La la. ' * 40}</answer>"
     ((_, prompt),) = read({"messages": chat("Sing.", reply)}).rows

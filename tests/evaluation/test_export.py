@@ -23,7 +23,7 @@ from support.model.chat import Chat
 from support.model.files import Base, describe_base
 from support.records import Completion
 from support.run.folder import RunFolder
-from support.settings import SMOLLM2
+from support.sections import SMOLLM2
 from support.training.prompts import save_mix
 from tests.helpers import files_in, random_adapters, smoke
 from tests.training.test_against_tunix import stock_models, variables

@@ -8,7 +8,8 @@ from support.errors import StopRun, UserError
 from support.judge.apis import LISTED
 from support.judge.client import make_judge
 from support.judge.gemini import LEAST_THINKING
-from support.settings import DEFAULT_MODEL, SMOLLM2, Settings, load_settings
+from support.sections import DEFAULT_MODEL, SMOLLM2
+from support.settings import Settings, load_settings
 from tests.judge.judges import numbered, scorer_for
 from tests.stand_ins import gemini_error
 

@@ -15,7 +15,7 @@ from support.model.families import read_spec
 from support.model.files import model_folder, read_config
 from support.model.loading import load_policy
 from support.model.sampling import Plan, sample
-from support.settings import SMOLLM2
+from support.sections import SMOLLM2
 from tests.helpers import ROOT, logits_of, random_adapters, smoke
 
 pytestmark = pytest.mark.slow

@@ -21,7 +21,7 @@ from support.model.loading import fresh_adapters, load_policy
 from support.model.sampling import sample
 from support.run import checkpoints
 from support.run.folder import RunFolder
-from support.settings import SMOLLM2
+from support.sections import SMOLLM2
 from support.training.learner import Learner
 from support.training.validation import evaluation_plan
 from tests.helpers import ROOT, random_adapters, smoke

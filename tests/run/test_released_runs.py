@@ -11,7 +11,8 @@ from support.errors import UserError
 from support.model.chat import Chat
 from support.run.choices import choose
 from support.run.folder import RunFolder
-from support.settings import FIXED_SETTINGS, load_settings
+from support.sections import FIXED_SETTINGS
+from support.settings import load_settings
 from support.training.prompts import choose_prompts
 from tests.helpers import ROOT, smoke
 
