@@ -82,6 +82,8 @@ def refresh_cards(run: RunFolder, evaluation: wording.Evaluation) -> None:
 def recipe_of(manifest: Manifest, step: int) -> tuple[Recipe, dict[int, Recipe]]:
     """The settings that trained this step, and by their last step, what earlier sessions had otherwise."""
     then = manifest["settings"]
+    if then.get("warm_start_steps") == "auto":
+        then = then | {"warm_start_steps": manifest.get("warm_start_steps", 0)}
     recipe = _public(then)
     earlier: dict[int, Recipe] = {}
     for change in reversed(manifest.get("earlier_settings", [])):

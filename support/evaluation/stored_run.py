@@ -30,6 +30,7 @@ from support.run.checkpoints import load_chosen, load_reference, to_tunix
 from support.run.choices import PROVENANCE
 from support.run.clock import Clock
 from support.run.folder import RunFolder, exclusively, standing, steps_for
+from support.run.manifest import SIZED
 from support.run.storage import write_whole, writing_to
 from support.sections import CellSettings
 from support.settings import Settings
@@ -140,7 +141,10 @@ def export(run: RunFolder, policy: Policy, step: int, adapters: Arrays, merged: 
             export_chat(policy, run.settings, folder)
             write_whole(folder / "README.md", model_card(run, provenance, _evaluation(run), folder.name == "merged"))
             write_whole(folder / PROVENANCE, json.dumps(provenance, indent=1))
-    return f"Exported step {step}, {standing(run, step)}, to {' and '.join(map(str, folders))}."
+    said = f"Exported step {step}, {standing(run, step)}, to {' and '.join(map(str, folders))}."
+    if "example_question" in manifest["set_by"].get(SIZED, {}):
+        said += " Before you publish it: its chat template and card hold the worked example, a row of your file."
+    return said
 
 
 def compare_runs(folders: Sequence[Path]) -> tuple[pd.DataFrame, list[str]]:

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
-from jax.sharding import AbstractMesh
+from jax.sharding import AbstractMesh, AxisType
 
 from support.errors import UserError
 from support.judge.local import QUESTIONS_AT_ONCE, expected_digit, final_hidden
@@ -117,13 +117,18 @@ class Budget:
                 )
 
 
+def _mesh(fsdp: int, tp: int) -> AbstractMesh:
+    # Named outright: later releases of JAX default to Explicit axes, which Tunix's models cannot run under.
+    return AbstractMesh((fsdp, tp), AXES, (AxisType.Auto,) * len(AXES))
+
+
 def _batch(network: Network, shape: tuple[int, int], dtype: Any) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(shape, dtype, sharding=by_rows(network.mesh))
 
 
 def memory_budget(settings: Settings) -> Budget:
     """Each phase's peak memory on one chip, at the longest prompt and completion that the settings allow."""
-    network = policy_network(find_config(settings.model), AbstractMesh(settings.policy_mesh_shape, AXES), settings)
+    network = policy_network(find_config(settings.model), _mesh(*settings.policy_mesh_shape), settings)
     adapter_bytes = resident_bytes(network.adapter_shapes)
     state = learner.state_shapes(network, learner.make_optimizer(settings))
     held = {
@@ -189,7 +194,7 @@ def _learning(network: Network, settings: Settings) -> dict[str, dict[str, int]]
 def _judging(settings: Settings) -> dict[str, int]:
     architecture = read_architecture(find_config(settings.judge_name))
     tp = architecture.spec.widest_tp(settings.judge_devices or 1)
-    network = Network(architecture, AbstractMesh((1, tp), AXES), settings.dtype)
+    network = Network(architecture, _mesh(1, tp), settings.dtype)
 
     def rate(weights: Weights, rows: Rows) -> Any:
         hidden = final_hidden(network, weights, rows)
