@@ -50,7 +50,7 @@ SHAPES = [
     Shape("aliases", "aliases answeraliases answers possibleanswers acceptedanswers acceptableanswers correctanswers"),
     Shape("reference", "reference response output completion referenceanswer"),
     Shape("reference", "solution rationale explanation"),
-    Shape("reference", "generatedsolution"),
+    *(Shape("reference", name) for name in ("generatedsolution", "reasoning")),
     Shape("criteria", "criteria rubric"),
     *(Shape("domain", name) for name in ("domain", "category", "subject", "topic")),
     Shape("prompt", "", "chat"),  # A conversation, under any name.

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from support.data import generated
-from support.data.labels import with_answer_set
+from support.data.labels import answer_counts, with_answer_set
 from support.data.reader import OwnPrompts, read_prompts
 from support.data.tables import hub_rows, read_json_rows
 from support.errors import UserError
@@ -178,6 +178,8 @@ def _add_own(mix: Mix, chooser: _Chooser, settings: DataSettings) -> None:
             "At least two are needed: one to train on and one to hold out."
         )
     prompts = with_answer_set(prompts)
+    if prompts[0].answer_set and (rare := [label for label, count in answer_counts(prompts).items() if count == 1]):
+        mix.notes.append(f"Warning: these labels are given only once, and may be typos: {', '.join(map(repr, rare))}.")
     random.Random(settings.seed).shuffle(prompts)
     # The worked example gives its own answer away, so it goes last, among the training prompts.
     prompts.sort(key=lambda prompt: prompt.question == settings.example_question)

@@ -201,7 +201,7 @@ def _delimited(path: Path, text: str, recognise: Recognise) -> tuple[Grid, str]:
         opening = csv.reader(io.StringIO(text[:100_000]), delimiter=delimiter, skipinitialspace=True)
         grid = _without_blanks(list(enumerate(opening)))
         known, index = _best_header(grid, recognise)
-        return known, len(grid[index][1]) if known else 0
+        return known, len(grid[index][1]) if grid else 0
 
     # NUL is never in the text. It comes first so that a file of one column keeps its commas.
     delimiter = max("\0,;\t|", key=header)

@@ -57,6 +57,7 @@ def model_card(run: RunFolder, provenance: dict[str, Any], evaluation: wording.E
         standing=standing(run, step),
         opening=provenance["opening"],
         settings=run.settings,
+        question=_question(run.settings),
         results=_results(evaluation) if evaluation and evaluation["step"] == step else None,
         recipe=recipe,
         earlier=earlier,
@@ -104,6 +105,12 @@ def without_folders(place: str) -> str:
     path = Path(re.split("[?#]", place)[0] if "://" in place else place)
     is_hub_id = re.fullmatch(r"\w[\w.-]*/[\w.:-]+", place) and not (path.suffix[1:].isalpha() or path.exists())
     return place if is_hub_id else path.name
+
+
+def _question(settings: Settings) -> str:
+    """For the card's snippet. Our own is a sum, which would mislead about a model trained on something else."""
+    is_ours = settings.question == Settings.model_fields["question"].default
+    return "A question like those in training" if is_ours and settings.prompts_file else settings.question
 
 
 def _public(settings: dict[str, Any]) -> Recipe:

@@ -95,7 +95,7 @@ def caveats(evaluation: Evaluation) -> list[str]:
             lines.append(f"{label}: {_from_to(found)}")
     count = metrics.get("well_formed", {}).get("n", 0)
     if 0 < count < FEWEST_HELDOUT:
-        lines.append(f"Warning: {count} {_prompts(evaluation)} are too few to say whether training helped.")
+        lines.append(f"Warning: {count} {_prompts(evaluation)} are too few to measure any but a large gain.")
     if "win_rate" in metrics and evaluation.get("judge_also_trained"):
         lines.append("The judge that votes also trained the model, which flatters it. Set eval_judge_model to another.")
     lines += [f"Unscored: {count} ({reason})" for reason, count in evaluation["unscored"].items()]

@@ -91,8 +91,8 @@ def check_scorer(scorer: Scorer, prompts: list[Prompt]) -> None:
     open_ended = list(filter(_is_open_ended, prompts))
     if open_ended and not (health.has_judge or health.has_check):
         raise UserError(
-            f"{len(open_ended)} prompts are open-ended, and cannot be scored without a judge. Set judge to local, "
-            "gemini or openai, give each prompt an answer or remove it, or write a `check` in reward.py. "
+            f"{len(open_ended)} training prompts are open-ended, and cannot be scored without a judge. Set judge to "
+            "local, gemini or openai, give each prompt an answer or remove it, or write a `check` in reward.py. "
             f"The first is {open_ended[0].prompt[:80]!r}."
         )
     if isinstance(scorer, LocalScorer) and (judge := scorer.judge):

@@ -283,10 +283,14 @@ def best_validation(run: RunFolder) -> ValidationResult | None:
 
 
 def step_to_keep(run: RunFolder) -> int | None:
-    """That of the best validation so far, where the untrained model counts as one with no gain."""
+    """That of the best validation so far, where the untrained model counts as one with no gain.
+
+    Without validation it is the warm start, if there was one, since nothing shows that GRPO improved on it.
+    """
     if (best := best_validation(run)) and not is_worse_than_its_start(run):
         return best.step
-    return 0 if run.settings.eval_every and run.prompts("validation") else None
+    is_validated = run.settings.eval_every and run.prompts("validation")
+    return 0 if is_validated or run.warm_start_steps else None
 
 
 def is_worse_than_its_start(run: RunFolder) -> bool:

@@ -6,10 +6,10 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from support.data import generated
+from support.data.labels import answer_counts, gold_text, is_arithmetic
 from support.data.mix import build_mix
-from support.facts.claims import lone_number, phrase
+from support.facts.claims import phrase
 from support.facts.layout import read_layout, tagged
-from support.facts.numbers import tidy
 from support.model.chat import Chat
 from support.records import Prompt
 from support.settings import Settings
@@ -50,18 +50,20 @@ def suited_settings(settings: Settings, named: Collection[str]) -> dict[str, Any
         chosen["warm_start_steps"] = "auto"
         if "warm_start_batch" not in named:
             chosen["warm_start_batch"] = WARM_START_BATCH
-    return chosen | _limits(settings.model_copy(update=chosen), named, [*mix.train, *mix.heldout, *mix.validation])
+    prompts = [*mix.train, *mix.heldout, *mix.validation]
+    is_bare = any(not prompt.reference for prompt, _ in solved)
+    return chosen | _limits(settings.model_copy(update=chosen), named, prompts, is_bare)
 
 
 def solutions(prompts: Sequence[Prompt], or_bare: bool = True) -> list[Solved]:
     """The prompts that have a reply to imitate, with it.
 
     That is a reference with both blocks, or else a reference and the gold answer. If most have neither, a bare
-    statement of the gold answer serves, unless most of those are numbers that must be worked out.
+    statement of the gold answer serves, unless the task is arithmetic.
     """
     worked = [(prompt, solution) for prompt in prompts if (solution := _worked_solution(prompt))]
     keyed = [prompt for prompt in prompts if prompt.answer]
-    if not or_bare or 2 * len(worked) >= len(keyed) or 2 * sum(map(_is_calculated, keyed)) > len(keyed):
+    if not or_bare or 2 * len(worked) >= len(keyed) or is_arithmetic(keyed):
         return worked
     return [(prompt, _worked_solution(prompt) or _bare_solution(prompt)) for prompt in keyed]
 
@@ -75,24 +77,14 @@ def _worked_solution(prompt: Prompt) -> str | None:
 
 
 def _bare_solution(prompt: Prompt) -> str:
-    return tagged(f"The answer is {_gold_text(prompt).rstrip('.')}.", prompt.answer or "")
-
-
-def _gold_text(prompt: Prompt) -> str:
-    """The gold answer or, if that is an option's label, the option."""
-    gold = prompt.answer or ""
-    return (prompt.choices or {}).get(gold, gold)
-
-
-def _is_calculated(prompt: Prompt) -> bool:
-    """Whether the gold answer is a number that is neither a label nor found in the question."""
-    gold = _gold_text(prompt)
-    return bool(lone_number(tidy(gold))) and not prompt.answer_set and phrase(gold) not in phrase(prompt.prompt)
+    return tagged(f"The answer is {gold_text(prompt).rstrip('.')}.", prompt.answer or "")
 
 
 def _unlisted_labels(prompts: Sequence[Prompt], chat: Chat) -> str:
-    """The task's labels as a list, or "" if it has none or most of its questions name them all."""
-    labels = prompts[0].answer_set or []
+    """The task's labels as a list, less any likely typo. Empty if it has none, or most questions name them all."""
+    if not prompts[0].answer_set:
+        return ""
+    labels = sorted(label for label, count in answer_counts(prompts).items() if count > 1)
     naming = sum(all(phrase(label) in phrase(prompt.question) for label in labels) for prompt in prompts)
     listed = ("; " if any("," in label for label in labels) else ", ").join(labels)
     is_short = len(chat.encode(listed)) <= MOST_EXAMPLE_TOKENS
@@ -110,11 +102,12 @@ def _typical(solved: Sequence[Solved], chat: Chat) -> tuple[str, str] | None:
     return sorted(usable, key=tokens)[len(usable) // 2] if usable else None
 
 
-def _limits(settings: Settings, named: Collection[str], prompts: Sequence[Prompt]) -> dict[str, Any]:
+def _limits(settings: Settings, named: Collection[str], prompts: Sequence[Prompt], is_bare: bool) -> dict[str, Any]:
     """The settings of LIMITS that must change for these prompts.
 
     Prompts get room for all but far outliers. Completions get room for nineteen in twenty references,
-    with a quarter to spare; without a reference, work is taken to be half as long again as its question.
+    with a quarter to spare. Without a reference, work is taken to be half as long again as its question,
+    unless the model is shown only bare statements of the answer.
     """
     chat = Chat.for_policy(settings)
 
@@ -125,6 +118,8 @@ def _limits(settings: Settings, named: Collection[str], prompts: Sequence[Prompt
         answer = count_text(tagged("", prompt.answer or ""))
         if prompt.reference:
             return 1.25 * count_text(prompt.reference) + answer
+        if is_bare and prompt.answer:
+            return 1.25 * count_text(_bare_solution(prompt))
         is_open_ended = prompt.answer is None and settings.judge != "none"
         return max(1.5 * count_text(prompt.question) + answer, OPEN_ENDED_TOKENS * is_open_ended)
 

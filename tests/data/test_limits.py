@@ -51,7 +51,7 @@ def test_limits_are_never_lowered_and_long_rows_cost_no_more_memory(tmp_path):
         "smoke", file_of(tmp_path, [("1 + 1?", 2), ("1 + 2?", 3)]) | {"max_new_tokens": 99}
     ).set_by.keys() == {"the command line"}
     long = file_of(tmp_path, [(f"{STORY * 9}{n}?", n) for n in range(9)])
-    settings = choose("laptop", long | {"model": "tiny-llama"}).settings
+    settings = choose("laptop", long | {"model": "tiny-llama", "worked_example": False}).settings
     assert (settings.max_prompt_tokens, settings.max_new_tokens, settings.eval_max_new_tokens) == (1024, 1024, 1024)
     assert (settings.prompts_per_step, settings.eval_batch, settings.remat) == (2, 33, True)
 

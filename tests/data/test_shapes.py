@@ -48,6 +48,7 @@ SHAPES = {
     ),
     "labelled text": ({"text": "Dull.", "label": "bad"}, {"prompt": "Dull.", "answer": "bad"}),
     "labelled text, with names": ({"text": "Dull.", "label": 0, "label_text": "bad"}, {"answer": "bad"}),
+    "reasoning": ({"question": "Why?", "answer": "x", "reasoning": "So."}, {"reference": "So."}),
     "ShareGPT": (
         {"conversations": [{"from": "human", "value": "Why?"}, {"from": "gpt", "value": "So."}]},
         {"prompt": "Why?", "reference": "So."},
@@ -275,6 +276,11 @@ def test_answer_tags_hold_the_gold_answer_and_the_rest_is_the_reference(read, te
 def test_a_gold_answer_may_follow_its_thinking(read, result):
     ((_, prompt),) = read({"question": "Sum?", "answer": f"<think>\n5 + 3 = 8\n</think>{result}"}).rows
     assert (prompt.answer, prompt.reference) == ("8", "5 + 3 = 8")
+
+
+def test_unknown_columns_are_named_whatever_the_cells_quote(read):
+    with pytest.raises(UserError, match=r"no column holds the prompts.*\['message', 'clinic'\]"):
+        read('message,clinic\n"Sore, and red",skin\n')
 
 
 def test_a_long_answer_block_is_a_response_to_an_open_question(read):

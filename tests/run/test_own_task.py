@@ -3,12 +3,13 @@
 import pandas as pd
 import pytest
 
+from support.data.labels import baselines
 from support.facts.answers import check_answer
 from support.facts.layout import tagged
 from support.model.chat import Chat
 from support.records import Completion
 from support.run.choices import choose
-from support.run.folder import RunFolder
+from support.run.folder import RunFolder, step_to_keep
 from support.run.manifest import SIZED
 from support.training import warm_start
 from support.training.prompts import ensure_prompts
@@ -58,6 +59,21 @@ def test_another_label_is_surely_wrong_and_a_labels_spellings_are_one(suited):
     assert verdicts == [True, False, False, None]
 
 
+def test_a_typo_is_named_and_not_listed_and_spellings_do_not_lower_the_baselines(suited):
+    rows = [row | {"answer": row["answer"].upper() if n % 3 == 0 else row["answer"]} for n, row in enumerate(TICKETS)]
+    train, _ = ensure_prompts(suited(rows).open())
+    assert baselines(train, train)["chance"] == 1 / 4
+    run = suited([*TICKETS, {"question": "Locked out.", "answer": "logn"}]).open()
+    ensure_prompts(run)
+    assert run.settings.template.endswith("billing, login, not billing, post.")
+    assert any("may be typos: 'logn'" in note for note in run.manifest["data"]["notes"])
+
+
+def test_a_long_passage_with_a_label_needs_no_room_for_long_work(suited):
+    rows = [row | {"question": row["question"] + " Late." * 100} for row in TICKETS]
+    assert suited(rows).settings.max_new_tokens == 128 < suited(rows, worked_example=False).settings.max_new_tokens
+
+
 EXAMPLE = {"example_question", "example_reply"}
 ALL = {"template", "warm_start_steps", *EXAMPLE}
 
@@ -73,10 +89,11 @@ ALL = {"template", "warm_start_steps", *EXAMPLE}
         ([row | {"reference": "So."} for row in TICKETS], {"worked_example": False}, ALL - EXAMPLE),
         ([row | {"question": f"{row['question']} {TEAMS}"} for row in TICKETS], {}, ALL - {"template"}),
         ([row | {"choices": TEAMS} for row in TICKETS], {}, ALL - {"template"}),
-        ([row | {"answer": n % 5} for n, row in enumerate(TICKETS)], {}, ALL),
+        ([row | {"answer": n % 9} for n, row in enumerate(TICKETS)], {}, ALL),
+        ([row | {"answer": 200 + n % 2} for n, row in enumerate(SUMS)], {}, ALL),
         ([row | {"answer": n} for n, row in enumerate(TICKETS)], {}, ALL - {"template"}),
         (SUMS, {}, set()),
-        ([row | {"answer": 200 + n % 9} for n, row in enumerate(SUMS)], {}, set()),
+        ([row | {"answer": 200 + n % 5} for n, row in enumerate(SUMS)], {}, set()),
         ([row | {"reference": "So."} for row in SUMS], {}, ALL - {"template"}),
         ([{"question": row["question"], "reference": "A poem."} for row in TICKETS], {}, set()),
     ],
@@ -105,7 +122,7 @@ def test_a_model_that_only_guesses_is_warm_started(policy, suited, monkeypatch, 
     monkeypatch.setattr(warm_start, "answer", answer)
     monkeypatch.setattr(warm_start, "Learner", FakeLearner)
     settings = suited(TICKETS).settings
-    own = {"prompts_file": settings.prompts_file, "warm_start_steps": "auto", "max_new_tokens": 96}
+    own = {"prompts_file": settings.prompts_file, "warm_start_steps": "auto", "max_new_tokens": 96, "eval_every": 0}
     for steps in (1, 2):  # The second resumes, and does not choose again.
         trainer, said = trainer_for(policy, settings.folder, steps=steps, **own), []
         trainer.train(warn=said.append)
@@ -113,3 +130,4 @@ def test_a_model_that_only_guesses_is_warm_started(policy, suited, monkeypatch, 
         run = RunFolder.read(settings.folder)
         assert (run.starts_trained, trainer.session.checkpoint.reference is not None) == (is_warmed, is_warmed)
         assert (run.warm_start_steps > 0) == is_warmed
+    assert (step_to_keep(run) == 0) == is_warmed
