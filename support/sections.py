@@ -152,6 +152,8 @@ class TrainingSettings(Section):
     """The prompts for those steps, such as `teach` writes. Empty means the run's own training prompts."""
     warm_start_learning_rate: Positive = 1e-4
     """The first rate of those steps. It falls to zero in a line."""
+    learning_rate_after_warm_start: Amount = 0
+    """GRPO's peak rate if the run did take a warm start. 0 is `learning_rate`."""
 
 
 class LengthSettings(Section):

@@ -21,6 +21,8 @@ MOST_TOKENS = 1024
 MOST_EXAMPLE_TOKENS = 384
 WARM_START_BATCH = 12
 """At the same cost, steps of 12 taught a file of labels far more than steps of 36."""
+GENTLER = 8
+"""With no KL term, GRPO at its full rate garbles the reasoning that a warm start has taught."""
 OPEN_ENDED_TOKENS = 256
 ROW_TOKENS_WITHOUT_REMAT = 1024
 FEWEST_ROWS = 2
@@ -47,9 +49,10 @@ def suited_settings(settings: Settings, named: Collection[str]) -> dict[str, Any
     if settings.worked_example and not settings.example_question and (example := _typical(solved, chat)):
         chosen["example_question"], chosen["example_reply"] = example
     if solved and "warm_start_steps" not in named and not settings.may_start_trained:
-        chosen["warm_start_steps"] = "auto"
-        if "warm_start_batch" not in named:
-            chosen["warm_start_batch"] = WARM_START_BATCH
+        warm = {"warm_start_steps": "auto", "warm_start_batch": WARM_START_BATCH}
+        if not settings.beta and "learning_rate" not in named:
+            warm["learning_rate_after_warm_start"] = settings.learning_rate / GENTLER
+        chosen |= {name: value for name, value in warm.items() if name not in named}
     prompts = [*mix.train, *mix.heldout, *mix.validation]
     is_bare = any(not prompt.reference for prompt, _ in solved)
     return chosen | _limits(settings.model_copy(update=chosen), named, prompts, is_bare)

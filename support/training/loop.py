@@ -35,7 +35,7 @@ from support.training.batches import (
 from support.training.learner import Learner
 from support.training.preflight import check_built_for
 from support.training.prompts import ensure_criteria, ensure_prompts
-from support.training.schedule import Ending, learning_rate
+from support.training.schedule import Ending
 from support.training.session import Session
 
 RECENT_STEPS = 5
@@ -84,7 +84,7 @@ class Trainer:
             advantages, metrics = np.zeros(0), Metrics()
             if batch.rollouts:  # Every group may have been dropped.
                 advantages = batch.per_token(self.advantage_fn(batch))
-                rate = learning_rate(self.settings, session.progress.updates, session.total_steps)
+                rate = session.learning_rate()
                 state, metrics = self.learner.update(state, batch.rollouts, advantages, self.loss_fn, rate, reference)
             metrics |= summarise(batch, advantages)
             on_step(session.record(batch, state, metrics))

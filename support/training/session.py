@@ -21,7 +21,7 @@ from support.run.trackers import Track, tracking
 from support.training import preflight
 from support.training.batches import Metrics, StreamedBatch, collapsed, tied_judge, warnings_from
 from support.training.learner import Learner
-from support.training.schedule import Ending, Schedule
+from support.training.schedule import Ending, Schedule, learning_rate
 from support.training.validation import Validation, describe
 
 MAX_NON_FINITE = 5
@@ -64,6 +64,13 @@ class Session:
     def total_steps(self) -> int:
         """The steps that the run will have taken in all, as now planned."""
         return self.schedule.plan.steps
+
+    def learning_rate(self) -> float:
+        """That of the next update."""
+        settings = self._settings
+        if settings.learning_rate_after_warm_start and self._run.warm_start_steps:
+            settings = settings.model_copy(update={"learning_rate": settings.learning_rate_after_warm_start})
+        return learning_rate(settings, self.progress.updates, self.total_steps)
 
     def train(self, loop: Loop, on_step: OnStep, **functions: Callable[..., Any]) -> Ending:
         """Start or resume, run `loop`, and save, however it ends. `functions` are those it trains with, by role."""

@@ -102,6 +102,13 @@ def test_only_what_suits_the_file_and_was_not_set_is_chosen(suited, rows, given,
     assert suited(rows, **given).set_by.get(SIZED, {}).keys() & ALL == chosen
 
 
+def test_grpo_is_gentler_after_a_warm_start_unless_it_has_a_kl_term_or_the_users_rate(suited):
+    cases = ({"beta": 0}, {"beta": 0.04}, {"beta": 0, "learning_rate": 0.1})
+    first, *others = (suited(TICKETS, **given).settings for given in cases)
+    assert first.learning_rate_after_warm_start == first.learning_rate / 8
+    assert [each.learning_rate_after_warm_start for each in others] == [0, 0]
+
+
 @pytest.mark.parametrize("text", ["<end_of_turn>", "{question}", "\ue000"])
 def test_a_files_text_never_becomes_a_control_token_or_a_slot(suited, text):
     chosen = suited([row | {"answer": f"{row['answer']} {text}"} for row in TICKETS]).set_by[SIZED]
@@ -123,6 +130,7 @@ def test_a_model_that_only_guesses_is_warm_started(policy, suited, monkeypatch, 
     monkeypatch.setattr(warm_start, "Learner", FakeLearner)
     settings = suited(TICKETS).settings
     own = {"prompts_file": settings.prompts_file, "warm_start_steps": "auto", "max_new_tokens": 96, "eval_every": 0}
+    own |= {"learning_rate": 0.5, "learning_rate_after_warm_start": 0.01, "warmup_steps": 0}
     for steps in (1, 2):  # The second resumes, and does not choose again.
         trainer, said = trainer_for(policy, settings.folder, steps=steps, **own), []
         trainer.train(warn=said.append)
@@ -131,3 +139,4 @@ def test_a_model_that_only_guesses_is_warm_started(policy, suited, monkeypatch, 
         assert (run.starts_trained, trainer.session.checkpoint.reference is not None) == (is_warmed, is_warmed)
         assert (run.warm_start_steps > 0) == is_warmed
     assert (step_to_keep(run) == 0) == is_warmed
+    assert run.metrics()[0]["learning_rate"] == pytest.approx(0.01 if is_warmed else 0.5)
