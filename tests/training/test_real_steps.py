@@ -32,7 +32,7 @@ def test_a_resumed_run_equals_an_unbroken_one(policy, tmp_path, options):
     assert not same(resumed.state.adapters, fresh_adapters(policy.network, 0))
     assert list(resumed.run.rollouts()) == list(unbroken.run.rollouts())
     assert [row["step"] for row in resumed.run.metrics()] == list(range(1, 8))
-    assert resumed.run.saved_steps == [6, 7]
+    assert resumed.run.saved_steps == ([0, 6, 7] if "warm_start_steps" in options else [6, 7])
     # With a warm start this holds only if the reference is the warm-started model.
     assert resumed.run.metrics()[0]["kl"] < 1e-6
 
