@@ -38,8 +38,10 @@ def is_arithmetic(prompts: Sequence[Prompt]) -> bool:
     """Whether over a third of the gold answers are numbers to be worked out from others in their questions."""
 
     def is_result(prompt: Prompt) -> bool:
-        number, given = lone_number(tidy(gold_text(prompt))), set(values_in(tidy(prompt.prompt)))
-        return number is not None and len(given) > 1 and number.value not in given
+        if (number := lone_number(tidy(gold_text(prompt)))) is None:
+            return False
+        given = set(values_in(tidy(prompt.prompt)))
+        return len(given) > 1 and number.value not in given
 
     keyed = [prompt for prompt in prompts if prompt.answer][:ROWS_READ]
     return len(set(map(gold_text, keyed))) >= FEWEST_RESULTS and 3 * sum(map(is_result, keyed)) > len(keyed)

@@ -88,7 +88,8 @@ def _unlisted_labels(prompts: Sequence[Prompt], chat: Chat) -> str:
     if not prompts[0].answer_set:
         return ""
     labels = sorted(label for label, count in answer_counts(prompts).items() if count > 1)
-    naming = sum(all(phrase(label) in phrase(prompt.question) for label in labels) for prompt in prompts)
+    names, questions = list(map(phrase, labels)), [phrase(prompt.question) for prompt in prompts]
+    naming = sum(all(name in question for name in names) for question in questions)
     listed = ("; " if any("," in label for label in labels) else ", ").join(labels)
     is_short = len(chat.encode(listed)) <= MOST_EXAMPLE_TOKENS
     return listed if 2 * naming <= len(prompts) and is_short and chat.is_plain(listed) else ""
@@ -96,13 +97,10 @@ def _unlisted_labels(prompts: Sequence[Prompt], chat: Chat) -> str:
 
 def _typical(solved: Sequence[Solved], chat: Chat) -> tuple[str, str] | None:
     """The question and reply of median length, of those that can stand before every prompt."""
-
-    def tokens(example: tuple[str, str]) -> int:
-        return len(chat.encode("".join(example)))
-
     examples = [(prompt.question, reply) for prompt, reply in solved if read_layout(reply).well_formed]
-    usable = [each for each in examples if tokens(each) <= MOST_EXAMPLE_TOKENS and all(map(chat.is_plain, each))]
-    return sorted(usable, key=tokens)[len(usable) // 2] if usable else None
+    tokens = {each: len(chat.encode("".join(each))) for each in examples}
+    usable = [each for each in examples if tokens[each] <= MOST_EXAMPLE_TOKENS and all(map(chat.is_plain, each))]
+    return sorted(usable, key=tokens.__getitem__)[len(usable) // 2] if usable else None
 
 
 def _limits(settings: Settings, named: Collection[str], prompts: Sequence[Prompt], is_bare: bool) -> dict[str, Any]:
